@@ -1,0 +1,110 @@
+"""What a ResourcePair has free, and what reservations hold of it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rackfit._quantities import MAX_AMOUNT, format_cpu, parse_quantity
+from rackfit_proto.akash.inventory.v1.inventory_pb2 import Node, ResourcePair
+from rackfit_proto.rackfit.v1.reservation_pb2 import Hold, Reservation
+
+UNLIMITED = MAX_AMOUNT
+"""The free amount of a pair whose `allocatable` is -1. No real amount reaches it."""
+
+
+class Usage(NamedTuple):
+    """A ResourcePair in whole units."""
+
+    allocatable: int | None
+    """None when not reported, which differs from 0."""
+    allocated: int
+    free: int
+    over_allocated: bool
+
+
+class NodeUsage(NamedTuple):
+    """A node's amounts, in millicores, bytes and devices."""
+
+    cpu: Usage
+    memory: Usage
+    ephemeral_storage: Usage
+    gpu: Usage
+    rdma: Usage
+
+    @property
+    def over_allocated(self) -> bool:
+        return any(amount.over_allocated for amount in self)
+
+
+def usage(pair: ResourcePair, scale: int = 1) -> Usage:
+    """Read a pair, rounding what is free down. Pass `scale=1000` for CPU in millicores."""
+    text = pair.allocated.string
+    used = max(parse_quantity(text), 0) * scale if text else 0
+    allocated = -(-used // 1)
+    if not pair.HasField("allocatable"):
+        return Usage(None, allocated, 0, False)
+    text = pair.allocatable.string
+    total = parse_quantity(text) if text else 0
+    if total == -1:
+        return Usage(UNLIMITED, allocated, UNLIMITED, False)
+    # Past 2^63 it is a negative number that wrapped in a peer's unsigned arithmetic.
+    total = total * scale if 0 <= total <= MAX_AMOUNT else 0
+    free = min(max((total - used) // 1, 0), UNLIMITED - 1)
+    return Usage(min(total // 1, UNLIMITED - 1), allocated, free, used > total)
+
+
+def node_pairs(node: Node) -> tuple[ResourcePair, ...]:
+    """The pairs that replicas draw on, in the order of `NodeUsage`."""
+    resources = node.resources
+    return (
+        resources.cpu.quantity,
+        resources.memory.quantity,
+        resources.ephemeral_storage,
+        resources.gpu.quantity,
+        resources.rdma,
+    )
+
+
+def node_usage(node: Node) -> NodeUsage:
+    """Read every amount of a node that bears on fit."""
+    cpu, memory, storage, gpu, rdma = node_pairs(node)
+    return NodeUsage(usage(cpu, 1000), usage(memory), usage(storage), usage(gpu), usage(rdma))
+
+
+def held_amounts(holds: Iterable[Hold]) -> list[int]:
+    """What these holds still take of their nodes, in the order of `NodeUsage`."""
+    totals = [0] * len(NodeUsage._fields)
+    for hold in holds:
+        each = hold.each
+        taken = (
+            each.cpu_millis,
+            each.memory_bytes,
+            each.ephemeral_bytes,
+            each.gpus,
+            each.rdma_units,
+        )
+        totals = [
+            total + amount * hold.replicas for total, amount in zip(totals, taken, strict=True)
+        ]
+    return totals
+
+
+def held_in_pools(reservation: Reservation) -> Counter[str]:
+    """The bytes that a reservation still takes of each class of storage."""
+    totals: Counter[str] = Counter()
+    for hold in reservation.holds:
+        totals += Counter({name: size * hold.replicas for name, size in hold.pool_bytes.items()})
+    return totals
+
+
+def add_allocated(pair: ResourcePair, amount: int, scale: int = 1) -> None:
+    """Add to `allocated` in place. Adding nothing leaves the pair exactly as it was."""
+    if amount:
+        total = usage(pair, scale).allocated + amount
+        pair.allocated.string = format_cpu(total) if scale == 1000 else str(total)
+
+
+def add_holds(node: Node, holds: Iterable[Hold]) -> None:
+    """Count reserved amounts as allocated on a node, in place."""
+    for index, (pair, amount) in enumerate(zip(node_pairs(node), held_amounts(holds), strict=True)):
+        add_allocated(pair, amount, 1000 if index == 0 else 1)

@@ -1,0 +1,98 @@
+"""Kubernetes quantities, read and written exactly."""
+
+import math
+import re
+from fractions import Fraction
+from functools import lru_cache
+
+from rackfit._errors import InvalidRequestError
+
+MAX_AMOUNT = 2**63 - 1
+
+_BINARY = {f"{letter}i": 1024 ** (power + 1) for power, letter in enumerate("KMGTPE")}
+_DECIMAL = {letter: 1000 ** (power + 1) for power, letter in enumerate("kMGTPE")}
+_SMALL = {"n": Fraction(1, 10**9), "u": Fraction(1, 10**6), "m": Fraction(1, 1000)}
+_FACTORS: dict[str, int | Fraction] = {"": 1, **_BINARY, **_DECIMAL, **_SMALL}
+_QUANTITY = re.compile(
+    rf"([+-]?)([0-9]{{0,64}})(?:\.([0-9]{{0,64}}))?"
+    rf"(?:[eE]([+-]?[0-9]{{1,3}})|({'|'.join(_FACTORS)}))"
+)
+_TYPED_SUFFIX = re.compile(r"(?<=[0-9.])\s*([kmgtpe])(i?)(b?)$", re.IGNORECASE)
+
+
+@lru_cache(maxsize=8192)
+def parse_quantity(text: str) -> int | Fraction:
+    """The exact value of a Kubernetes quantity such as `3720m` or `80Gi`, as Go reads it."""
+    match = _QUANTITY.fullmatch(text) if text else None
+    if not match:
+        raise InvalidRequestError(f"{text[:80]!r} is not a quantity such as 8, 500m or 64Gi")
+    sign, whole, decimals, exponent, suffix = match.groups("")
+    value = int(whole + decimals or 0) * _FACTORS[suffix]
+    if decimals or exponent:
+        value *= Fraction(10) ** (int(exponent or 0) - len(decimals))
+    if isinstance(value, Fraction):
+        value = Fraction(math.ceil(value * 10**9), 10**9)
+    if suffix in _BINARY:
+        value = min(value, MAX_AMOUNT)
+    return -value if sign == "-" else value
+
+
+def tidy_quantity(text: str) -> str:
+    """Turn a size as people type it (` 64 GiB`, `64gi`, `4GB`, `1K`) into Kubernetes notation.
+
+    A bare `m` stays milli. Text that is no quantity comes back stripped, for the parser to refuse.
+    """
+
+    def suffix(match: re.Match[str]) -> str:
+        letter, binary, byte = match.groups()
+        if binary:
+            return f"{letter.upper()}i"
+        return "m" if letter == "m" and not byte else letter.upper().replace("K", "k")
+
+    return re.sub(r"(?<=[0-9])\s*[bB]$", "", _TYPED_SUFFIX.sub(suffix, text.strip()))
+
+
+def parse_cpu(text: str) -> int:
+    """Millicores, rounded up, from cores as people type them: `4`, `0.5`, `500m`."""
+    tidy = tidy_quantity(text)
+    if tidy[-1:].isalpha() and tidy[-1] not in _SMALL:
+        raise InvalidRequestError(f"{text[:80]!r} is not a number of cores such as 4, 0.5 or 500m")
+    return _demand(tidy, 1000)
+
+
+def parse_bytes(text: str) -> int:
+    """Bytes, rounded up, from a size as people type it: `64Gi`, `64GiB`, `500MB`."""
+    tidy = tidy_quantity(text)
+    if tidy.endswith("m"):
+        raise InvalidRequestError(
+            f"{text[:80]!r} means thousandths of a byte; write {tidy[:-1]}Mi or {tidy[:-1]}M"
+        )
+    return _demand(tidy, 1)
+
+
+def _demand(text: str, scale: int) -> int:
+    amount = math.ceil(parse_quantity(text) * scale)
+    if text.startswith("-") or amount > MAX_AMOUNT or not re.match(r"\+?\.?[0-9]", text):
+        raise InvalidRequestError(f"{text[:80]!r} is not an amount from 0 to 2^63 - 1")
+    return amount
+
+
+def format_cpu(millicores: int) -> str:
+    """The exact quantity for millicores: `4` or `3720m`."""
+    return f"{millicores}m" if millicores % 1000 else str(millicores // 1000)
+
+
+def format_bytes(size: int) -> str:
+    """The shortest exact binary quantity for a size: `64Gi`, or plain bytes."""
+    for suffix, factor in reversed(_BINARY.items()):
+        if size and not size % factor:
+            return f"{size // factor}{suffix}"
+    return str(size)
+
+
+def approximate_bytes(size: int) -> str:
+    """A size to one decimal, for people: `31.2Gi`."""
+    for suffix, factor in reversed(_BINARY.items()):
+        if size >= factor:
+            return f"{size / factor:.1f}".removesuffix(".0") + suffix
+    return f"{size}B"

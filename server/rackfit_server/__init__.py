@@ -1,0 +1,1 @@
+"""The rackfit server and command line. Programs should import `rackfit`, not this."""

@@ -1,0 +1,35 @@
+"""The contract between a source and the state."""
+
+from typing import Protocol
+
+from rackfit_server.inventory.model import Inventory, NodeUpdate
+
+
+class Feed(Protocol):
+    """One cluster's inlet. Call it from the event loop, one call at a time.
+
+    The cluster is stale until the first `replace`. Data is copied, so a source may reuse its
+    messages. Bad data raises InvalidRequestError and changes nothing.
+    """
+
+    async def replace(self, inventory: Inventory) -> None:
+        """Give the whole state. It also says that the source is in contact and well."""
+
+    async def update(self, update: NodeUpdate) -> None:
+        """Change some nodes, at a cost for those alone. It too says that all is well."""
+
+    def lost(self, error: str) -> None:
+        """Contact is lost. The last state stays, and turns stale unless data comes in time.
+
+        Safe to repeat: the age counts from the first call.
+        """
+
+    def refused(self, error: str) -> None:
+        """The latest data was bad. The last good state stays, and does not age."""
+
+
+class Source(Protocol):
+    """Something that knows a cluster. It knows nothing of serving or fit."""
+
+    async def run(self, feed: Feed) -> None:
+        """Keep the feed current until cancelled, retrying by itself."""

@@ -1,0 +1,43 @@
+"""A whole cluster as one source sees it, and a change to one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rackfit_proto.akash.inventory.v1.inventory_pb2 import Cluster, Node, Storage
+from rackfit_proto.akash.provider.v1.status_pb2 import Status
+from rackfit_proto.rackfit.v1.cluster_pb2 import ClusterTerms, NodeDetail
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """Everything known of a cluster. It replaces what was known before."""
+
+    cluster: Cluster
+    details: Sequence[NodeDetail] = ()
+    terms: ClusterTerms | None = None
+    usage_unknown: bool = False
+    notes: Sequence[str] = ()
+    status: Status | None = None
+    """The provider Status that it came in, less its cluster, for ProviderRPC to pass on."""
+
+    @classmethod
+    def from_status(cls, status: Status) -> "Inventory":
+        inventory = status.cluster.inventory
+        rest = Status()
+        rest.CopyFrom(status)
+        rest.cluster.inventory.ClearField("cluster")
+        terms = None
+        if inventory.HasField("leased_ip"):
+            terms = ClusterTerms(leased_ip=inventory.leased_ip)
+        return cls(inventory.cluster, terms=terms, status=rest)
+
+
+@dataclass(frozen=True)
+class NodeUpdate:
+    """Whole nodes to replace, add or remove. None leaves a part as it is."""
+
+    nodes: Sequence[Node] = ()
+    details: Sequence[NodeDetail] = ()
+    remove: Sequence[str] = ()
+    storage: Sequence[Storage] | None = None
+    notes: Sequence[str] | None = None

@@ -1,0 +1,55 @@
+"""Decoding messages that Akash's own tools may have encoded."""
+
+from functools import cache
+from typing import Any, TypeVar
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import Message
+
+from rackfit_proto.akash.inventory.v1.inventory_pb2 import NodeCapabilities
+
+M = TypeVar("M", bound=Message)
+
+_CAPABILITIES = NodeCapabilities.DESCRIPTOR
+
+
+def decode(kind: type[M], data: bytes) -> M:
+    """Parse a message that holds nodes, joining HCA prefixes that arrive as a repeated field."""
+    message = kind.FromString(data)
+    # A plain parse keeps only the last prefix, which shows as lost bytes.
+    if message.ByteSize() == len(data):
+        return message
+    twin = _twin(kind.DESCRIPTOR).FromString(data)
+    _join_prefixes(twin)
+    return kind.FromString(twin.SerializeToString())
+
+
+@cache
+def _twin(descriptor: Any) -> type[Message]:
+    """The same message type, in a pool where the prefix field is repeated."""
+    pool = descriptor_pool.DescriptorPool()
+
+    @cache
+    def add(file: Any) -> None:
+        for dependency in file.dependencies:
+            add(dependency)
+        proto = descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb)
+        if file is _CAPABILITIES.file:
+            capabilities = next(m for m in proto.message_type if m.name == _CAPABILITIES.name)
+            prefix = next(f for f in capabilities.field if f.name == "nccl_hca_prefix")
+            prefix.label = prefix.LABEL_REPEATED
+        pool.Add(proto)
+
+    add(descriptor.file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(descriptor.full_name))
+
+
+def _join_prefixes(message: Any) -> None:
+    if message.DESCRIPTOR.full_name == "akash.inventory.v1.Node":
+        if prefixes := message.capabilities.nccl_hca_prefix:
+            prefixes[:] = [",".join(filter(None, prefixes))]
+        return
+    for field, value in message.ListFields():
+        if field.message_type and not field.message_type.GetOptions().map_entry:
+            for child in value if field.is_repeated else [value]:
+                _join_prefixes(child)

@@ -1,0 +1,47 @@
+"""What the state needs of a store."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Commit:
+    """An atomic change to one cluster's keys."""
+
+    cluster: str
+    values: Mapping[str, bytes | None]
+    """None deletes the key."""
+    whole: bool = False
+    """True when these are all of the cluster's keys, and any other is gone."""
+
+
+class Store(Protocol):
+    """A store that tells its owner of every commit, its own and other servers' alike."""
+
+    async def open(self, apply: Callable[[Commit], None]) -> None:
+        """Deliver each stored cluster to `apply` as a whole commit, then return.
+
+        From then on `apply` gets each commit once, in order, on the event loop. After a gap the
+        store delivers whole commits again, an empty one for a cluster that is gone.
+        """
+
+    def version(self, cluster: str) -> int:
+        """A token for the last commit of this cluster that was delivered. Never reused."""
+
+    async def commit(self, commit: Commit, expected: int) -> bool:
+        """Write durably if the cluster is still at version `expected`.
+
+        True means it is durable and has been delivered. False means another server wrote first,
+        and that write has been delivered: decide again. A commit with no values that is not whole
+        writes nothing, and only checks the version. Raises UnavailableError when the outcome is
+        unknown, and LimitError, with nothing changed, when the disk is full.
+        """
+
+    @property
+    def error(self) -> str:
+        """Why this server may be missing other servers' commits. Empty when it is well."""
+
+    async def close(self) -> None: ...
