@@ -1,0 +1,1 @@
+"""Where inventory comes from. Each source feeds one cluster."""

@@ -1,0 +1,88 @@
+"""What an operator can tell the Kubernetes source. docs/kubernetes.md describes each setting."""
+
+import re
+from typing import Literal
+
+import msgspec
+
+from rackfit._errors import InvalidRequestError
+from rackfit._quantities import parse_bytes
+
+
+class KubernetesSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    kubeconfig: str | None = None
+    """Unset: $KUBECONFIG, else the pod's service account, else ~/.kube/config."""
+    context: str | None = None
+    watch_seconds: int = 10
+    """Each watch is renewed this often. A dead connection is noticed within 1.5 times this."""
+    exclude_nodes: tuple[str, ...] = ()
+    """Regular expressions, searched for in node names."""
+    assume_empty: bool = False
+    """A dump with no pods describes idle nodes."""
+    write_labels: bool = False
+    """Keep the node labels that Akash workloads select on."""
+    count_memory_volumes: bool = True
+    """Count the size limit of an in-memory emptyDir as memory, as Akash does."""
+
+    gpu_resources: tuple[str, ...] = (
+        "nvidia.com/gpu",
+        "nvidia.com/gpu.shared",
+        "nvidia.com/mig-*",
+        "amd.com/gpu",
+        "amd.com/?px_nps*",
+        "gpu.intel.com/i915",
+        "gpu.intel.com/xe",
+        "alibabacloud.com/gpu-count",
+    )
+    """Names or glob patterns of the extended resources that count GPUs."""
+    gpu_model_labels: tuple[str, ...] = (
+        "nvidia.com/gpu.product",
+        "gpu.intel.com/product",
+        "alibabacloud.com/gpu-card-model",
+        "aliyun.accelerator/nvidia_name",
+        "cloud.google.com/gke-accelerator",
+        "karpenter.k8s.aws/instance-gpu-name",
+        "eks.amazonaws.com/instance-gpu-name",
+        "k8s.amazonaws.com/accelerator",
+        "gpu.nvidia.com/class",
+        "skypilot.co/accelerator",
+    )
+    """Node labels that hold a product name. The first that names a model is used."""
+
+    rdma_resources: tuple[str, ...] = (
+        "rdma/rdma_shared_device_*",
+        "rdma/*",
+        "nvidia.com/rdma*",
+        "nvidia.com/roce*",
+        "nvidia.com/mlnxnics",
+    )
+    """Glob patterns, in order of preference. One with no glob character is a prefix."""
+    rdma_fabric_label: str = "rackfit/rdma-fabric"
+    rdma_fabric: Literal["", "infiniband", "roce"] = ""
+    """The fabric of RDMA nodes that neither an agent nor the label describes."""
+    nccl_hca_prefix: str = ""
+    """For RDMA nodes with no agent."""
+
+    storage_classes: tuple[str, ...] = ()
+    """The classes to offer. Empty offers every class whose size is known."""
+    pool_sizes: dict[str, str | int] = {}
+    """A size such as "10Ti" for each class. It overrides what Kubernetes reports."""
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.watch_seconds <= 3600:
+            raise InvalidRequestError.at("watch_seconds", "must be from 1 to 3600")
+        for pattern in self.exclude_nodes:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise InvalidRequestError.at("exclude_nodes", f"{pattern!r}: {error}") from None
+        self.pool_bytes()
+
+    def pool_bytes(self) -> dict[str, int]:
+        sizes = {}
+        for name, size in self.pool_sizes.items():
+            try:
+                sizes[name] = parse_bytes(str(size))
+            except InvalidRequestError as error:
+                raise InvalidRequestError.at(f"pool_sizes.{name}", str(error)) from None
+        return sizes
