@@ -1,0 +1,45 @@
+"""gRPC reflection over the stubs' private descriptor pool."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+from google.protobuf import text_format
+from google.protobuf.descriptor import ServiceDescriptor
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.rpc import error_details_pb2, status_pb2
+from grpc_reflection.v1alpha import reflection, reflection_pb2
+
+from rackfit_proto._runtime import POOL
+
+
+def reflection_servicers(
+    services: Iterable[ServiceDescriptor],
+) -> list[tuple[ServiceDescriptor, object]]:
+    """Both versions of reflection, describing these services, themselves and error details."""
+    own = _reflection_services()
+    described = [*services, *own]
+    for file in (error_details_pb2.DESCRIPTOR, status_pb2.DESCRIPTOR, *(s.file for s in described)):
+        _share(file)
+    servicer = reflection.aio.ReflectionServicer([s.full_name for s in described], POOL)
+    return [(service, servicer) for service in own]
+
+
+@cache
+def _reflection_services() -> list[ServiceDescriptor]:
+    """grpcio ships only v1alpha. v1 is the same on the wire, under another package name."""
+    alpha = reflection_pb2.DESCRIPTOR
+    text = text_format.MessageToString(FileDescriptorProto.FromString(alpha.serialized_pb))
+    renamed = text_format.Parse(text.replace("v1alpha", "v1"), FileDescriptorProto())
+    stable = POOL.AddSerializedFile(renamed.SerializeToString())
+    return [file.services_by_name["ServerReflection"] for file in (stable, alpha)]
+
+
+def _share(file: Any) -> None:
+    """Copy a file from the default pool, after those it imports."""
+    try:
+        POOL.FindFileByName(file.name)
+    except KeyError:
+        for dependency in file.dependencies:
+            _share(dependency)
+        POOL.AddSerializedFile(file.serialized_pb)

@@ -1,0 +1,70 @@
+"""The gRPC server: its options, its ports and its graceful stop."""
+
+import asyncio
+from collections.abc import Sequence
+
+import grpc
+from google.protobuf.descriptor import ServiceDescriptor
+
+from rackfit_server import limits
+from rackfit_server.rpc.routing import Router
+
+Services = Sequence[tuple[ServiceDescriptor, object]]
+
+STOP_SECONDS = limits.BUDGET_SECONDS + 5
+_FLUSH_SECONDS = 2.0
+
+_OPTIONS = {
+    # By default a second server would share the port in silence, and get half the calls.
+    "grpc.so_reuseport": 0,
+    "grpc.max_receive_message_length": limits.MESSAGE_BYTES,
+    "grpc.max_send_message_length": -1,
+    # Clients may ping every 10 s, idle or not. The floor is lower, to allow for jitter.
+    "grpc.http2.min_ping_interval_without_data_ms": 5_000,
+    # Our own pings find peers that died without closing their connection.
+    "grpc.keepalive_time_ms": 30_000,
+    "grpc.keepalive_timeout_ms": 20_000,
+    "grpc.http2.ping_timeout_ms": 20_000,
+    "grpc.keepalive_permit_without_calls": 1,
+    "grpc.http2.max_pings_without_data": 0,
+    # gRPC sheds calls once 1,000 wait to be accepted, as when every watcher reconnects at once.
+    "grpc.server.max_pending_requests": 2 * limits.WATCHERS,
+    "grpc.server.max_pending_requests_hard_limit": 3 * limits.WATCHERS,
+}
+
+
+class Listener:
+    """One bound port. Make it on the event loop."""
+
+    def __init__(
+        self, address: str, router: Router, tls: grpc.ServerCredentials | None = None
+    ) -> None:
+        self._router = router
+        self._server = grpc.aio.server(options=list(_OPTIONS.items()))
+        self.port = (
+            self._server.add_secure_port(address, tls)
+            if tls
+            else self._server.add_insecure_port(address)
+        )
+
+    async def start(self, services: Services) -> None:
+        self._server.add_generic_rpc_handlers(
+            [
+                grpc.method_handlers_generic_handler(
+                    service.full_name, self._router.handlers(service, servicer)
+                )
+                for service, servicer in services
+            ]
+        )
+        await self._server.start()
+
+    async def stop(self) -> None:
+        """Take no new calls, end the streams, and let unary calls finish."""
+        stopped = asyncio.ensure_future(self._server.stop(STOP_SECONDS))
+        self._router.stop()
+        while self._router.unary_calls and not stopped.done():
+            await asyncio.wait([stopped], timeout=0.05)
+        # A reader that has stalled never takes its status, so it must not get the whole grace.
+        await asyncio.wait([stopped], timeout=_FLUSH_SECONDS)
+        await self._server.stop(None)
+        await stopped
