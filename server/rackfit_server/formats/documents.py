@@ -1,0 +1,154 @@
+"""Files as text, and JSON or YAML text as plain values."""
+
+import json
+import re
+import sys
+from collections import Counter
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from rackfit._errors import InvalidRequestError
+from rackfit_server import limits
+from rackfit_server.formats import yaml_tree
+
+YAML_LIMITS = yaml_tree.Limits(characters=128 * 2**20, depth=100, aliased=32 * 2**20)
+
+_FLOW_YAML_CHARACTERS = 4 * 2**20
+_SHARED_OBJECTS = 100_000
+# `cat a.json b.json` leaves the second file's byte order mark in the middle.
+_GAP = re.compile(r"[\s\ufeff]*")
+_JSON_START = re.compile(r"[\s\ufeff]*[{\[]")
+_NUMBER = re.compile(r"(-?[0-9]{1,40})(\.[0-9]+)?")
+_BOOLEANS = {
+    spelling: truth
+    for truth in (True, False)
+    for spelling in (str(truth), str(truth).lower(), str(truth).upper())
+}
+
+
+def display_name(path: str | Path) -> str:
+    """What errors call a file."""
+    return "<stdin>" if str(path) == "-" else str(path)
+
+
+def read_text(path: str | Path, limit: int = limits.FILE_BYTES) -> str:
+    """The text of a UTF-8 file of at most `limit` bytes, or of standard input for `-`."""
+    name = display_name(path)
+    data = bytearray()
+    try:
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else Path(path).open("rb") as file:
+            # A pipe has no size to ask for, and `read(limit)` would set that much memory aside.
+            oversized = str(path) != "-" and Path(path).stat().st_size > limit
+            while not oversized and (chunk := file.read(2**20)):
+                data += chunk
+                oversized = len(data) > limit
+    except OSError as error:
+        raise InvalidRequestError.at(name, f"cannot be read: {error.strerror}") from error
+    if oversized:
+        raise InvalidRequestError.at(name, f"the file is over the limit of {limit:,} bytes")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InvalidRequestError.at(
+            f"{name}:{line}", "not UTF-8 text; unpack it or save it as UTF-8"
+        ) from None
+
+
+def is_json(text: str) -> bool:
+    """Whether the text opens with a bracket, so that it cannot parse unless it is whole."""
+    return bool(_JSON_START.match(text))
+
+
+def parse_documents(text: str, filename: str) -> list[Any]:
+    """Every document of JSON, concatenated JSON, JSON lines or YAML, less the empty ones.
+
+    A number becomes an int or a float only if `str` gives its text back, so `010`, `1.50` and
+    `1e3` stay text, as do `no` and dates. Equal parts may be one object: do not change them.
+    Raises InvalidRequestError at `file:line:column`.
+    """
+    if not is_json(text):
+        return _yaml_documents(text, filename)
+    try:
+        return _json_documents(text, filename)
+    except json.JSONDecodeError as error:
+        ends_early = not text[error.pos :].strip() or error.msg.startswith("Unterminated")
+        if not ends_early and len(text) <= _FLOW_YAML_CHARACTERS:
+            # YAML opens with a bracket too, and allows comments, bare keys and trailing commas.
+            try:
+                return _yaml_documents(text, filename)
+            except InvalidRequestError:
+                pass
+        cause = error.msg.removesuffix(" at").removesuffix(" starting").lower()
+        raise InvalidRequestError.at(
+            f"{filename}:{error.lineno}:{error.colno}",
+            "the JSON is cut short" if ends_early else f"not JSON: {cause}",
+        ) from None
+
+
+def _json_documents(text: str, filename: str) -> list[Any]:
+    shared: dict[tuple[tuple[str, Any], ...], dict[str, Any]] = {}
+
+    # Python code here also lets other threads run during a long parse.
+    def build(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        mapping = dict(pairs)
+        if len(mapping) != len(pairs):
+            key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+            raise InvalidRequestError.at(filename, f"an object has the key {key[:80]!r} twice")
+        for _, value in pairs:
+            if type(value) is not str:
+                return mapping
+        # Most of a large inventory is the same few quantities and cards over again.
+        if len(shared) > _SHARED_OBJECTS:
+            shared.clear()
+        return shared.setdefault(tuple(pairs), mapping)
+
+    decoder = json.JSONDecoder(object_pairs_hook=build, parse_float=_scalar, parse_constant=str)
+    documents = []
+    position = _after_gap(text, 0)
+    while position < len(text):
+        try:
+            document, end = decoder.raw_decode(text, position)
+        except (json.JSONDecodeError, InvalidRequestError):
+            raise
+        except (RecursionError, ValueError) as error:
+            nested = isinstance(error, RecursionError)
+            cause = "the JSON is nested too deeply" if nested else "a number has too many digits"
+            line = text.count("\n", 0, position) + 1
+            raise InvalidRequestError.at(f"{filename}:{line}", cause) from None
+        if not isinstance(document, dict | list):
+            raise json.JSONDecodeError("a value outside any object", text, position)
+        documents.append(document)
+        position = _after_gap(text, end)
+    return documents
+
+
+def _after_gap(text: str, position: int) -> int:
+    gap = _GAP.match(text, position)
+    return gap.end() if gap else position
+
+
+def _yaml_documents(text: str, filename: str) -> list[Any]:
+    documents = yaml_tree.read_documents(text, filename, YAML_LIMITS)
+    return [_plain(document.root, {}) for document in documents]
+
+
+def _plain(value: Any, done: dict[int, Any]) -> Any:
+    if value is None:
+        return None
+    if isinstance(value, str):
+        return str(value) if isinstance(value, yaml_tree.Quoted) else _scalar(value)
+    if id(value) not in done:
+        if isinstance(value, dict):
+            done[id(value)] = {sys.intern(str(k)): _plain(v, done) for k, v in value.items()}
+        else:
+            done[id(value)] = [_plain(item, done) for item in value]
+    return done[id(value)]
+
+
+def _scalar(text: str) -> str | int | float | bool:
+    if match := _NUMBER.fullmatch(text):
+        number = float(text) if match[2] else int(text)
+        return number if str(number) == text else text
+    return _BOOLEANS.get(text, text)
