@@ -24,7 +24,7 @@ def _cards(vendor: str, names_by_sizes: dict[tuple[int, ...], str]) -> dict[str,
 
 
 MODELS = {
-    "p100": Model("nvidia", (12, 16), "", "SXM2"),
+    "p100": Model("nvidia", (16,), "", "SXM2"),
     "v100": Model("nvidia", (16, 32), "", "SXM2"),
     "a100": Model("nvidia", (40, 80), "", "SXM4"),
     "a800": Model("nvidia", (40, 80), "", "SXM4"),

@@ -21,9 +21,15 @@ _SHORT |= {"workstation": "we"}
 # Where Akash's name is not the product's words run together.
 _ALIASES = {"rtxa5000": "a5000", "h100nvl": "h100", "pro6000": "pro6000se"}
 _ALIASES |= {"pro6000maxqwe": "pro6000mq", "pro6000maxq": "pro6000mq"}
+# Products whose name does not give their memory, or gives the host's.
+_MEANT = {
+    "nvidia-tesla-a100": "nvidia-a100-sxm4-40gb",
+    "nvidia-tesla-v100": "nvidia-v100-sxm2-16gb",
+    "nvidia-gh200-480gb": "nvidia-gh200-96gb",
+}
 
 _SLICE = re.compile(r"\bmig\W((?:\d+c\.)?\d+g\.(\d+)gb(?:[.+-]me)?)")
-_MEMORY = re.compile(r"\b(\d{1,4}) ?g(?:i?b|i)?\b|(?<=v100)m(\d\d)\b")
+_MEMORY = re.compile(r"\b(\d{1,4})-?g(?:i?b|i)?\b|(?<=v100)m(\d\d)\b")
 # A virtual GPU's profile gives its share of the card's memory, as in "A10-4Q".
 _PROFILE = re.compile(r"(?<=-)(\d{1,3})[abcq]$")
 
@@ -76,7 +82,8 @@ def _hex(pci_id: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _describe(text: str, vendor: str, memory_mib: int) -> tuple[str, str, str, int]:
-    text = text.replace("_", "-").strip()
+    text = re.sub(r"[\s_]+", "-", text.strip())
+    text = _MEANT.get(text, text)
     vendor = next((_BRANDS[word] for word in _words(text) if word in _BRANDS), vendor)
     # pci.ids puts the chip first and the product in brackets: "GA102GL [A10]".
     if bracketed := re.findall(r"\[([^\[\]]+)\]", text):

@@ -1,9 +1,9 @@
 """Inventory from Kubernetes, watched live or read from a dump.
 
-    api.py -> source.py --+                   +-> nodes.py (gpus.py, hami.py, rdma.py)
-                          +-> objects.py -> view.py -> pods.py
-    loose.py -> dump.py --+                   +-> storage.py
+    source -> session -> api --+               +-> pods      what a pod takes
+                               +-> view -------+-> nodes     facts, gpus, rdma
+    dump -> loose -------------+               +-> storage   pools
 
-The view holds what is needed of each object, and turns it into nodes and pools. Only api.py needs
-lightkube, and only labels.py writes to the cluster.
+The view keeps a digest of each object, and turns those into nodes and pools. Only `api` and
+`kubeconfig` import lightkube, so dumps are read without it.
 """

@@ -1,6 +1,7 @@
 """What an operator can tell the Kubernetes source. docs/kubernetes.md describes each setting."""
 
 import re
+from pathlib import Path
 from typing import Literal
 
 import msgspec
@@ -10,7 +11,7 @@ from rackfit._quantities import parse_bytes
 
 
 class KubernetesSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    kubeconfig: str | None = None
+    kubeconfig: Path | None = None
     """Unset: $KUBECONFIG, else the pod's service account, else ~/.kube/config."""
     context: str | None = None
     watch_seconds: int = 10

@@ -1,0 +1,140 @@
+"""Inventory from the output of `kubectl get nodes,pods -A`, in JSON or YAML."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from rackfit._errors import InvalidRequestError
+from rackfit_server.inventory.model import Inventory
+from rackfit_server.sources.kubernetes import objects
+from rackfit_server.sources.kubernetes.facts import NodeFacts
+from rackfit_server.sources.kubernetes.loose import field, read_loosely
+from rackfit_server.sources.kubernetes.objects import KINDS, Kind
+from rackfit_server.sources.kubernetes.settings import KubernetesSettings
+from rackfit_server.sources.kubernetes.view import ClusterView, Digest
+
+FULL_DUMP = "kubectl get nodes,pods -A -o json"
+
+_KINDS = {kind.__name__.lower(): kind for kind in KINDS}
+_Objects = dict[tuple[Kind, str], Digest]
+
+
+def is_kubernetes(document: object) -> bool:
+    """Whether a document is a Kubernetes object of a kind that is read, a list, or an event."""
+    kind = _kind_name(_event_object(document) or document)
+    if kind:
+        return kind in _KINDS or kind.endswith("list")
+    items = document if isinstance(document, list) else field(document, "items")
+    return isinstance(items, list) and any(_kind_name(item) in _KINDS for item in items)
+
+
+def read_dump(documents: Iterable[object], settings: KubernetesSettings) -> Inventory:
+    """Read lists, single objects and watch events, in any mix. Other kinds are passed over."""
+    view = ClusterView(settings)
+    found = _merge(documents, view)
+    nodes = [digest for digest in found.values() if isinstance(digest, NodeFacts)]
+    if not nodes:
+        raise InvalidRequestError(f"the dump holds no nodes; make one with `{FULL_DUMP}`")
+    if not any(node.capacity for node in nodes):
+        raise InvalidRequestError("no node in the dump has status.allocatable or status.capacity")
+    for kind in KINDS:
+        digests = {key: digest for (of, key), digest in found.items() if of is kind}
+        view.put_all(kind, digests or None)
+    inventory = view.inventory()
+
+    notes = list(inventory.notes)
+    namespaces = {key.rpartition("/")[0] for kind, key in found if kind is objects.Pod}
+    if not namespaces and settings.assume_empty:
+        notes.append("the dump holds no pods, and the nodes are assumed to be idle")
+    elif not namespaces:
+        notes.append(
+            f"the dump holds no pods, so usage is unknown; make a full one with `{FULL_DUMP}`, "
+            "or pass --assume-empty if the nodes are idle"
+        )
+    elif len(namespaces) == 1:
+        notes.append("the dump's pods are all in one namespace; pods in others are not counted")
+    unknown = not namespaces and not settings.assume_empty
+    return dataclasses.replace(inventory, usage_unknown=unknown, notes=notes)
+
+
+def _merge(documents: Iterable[object], view: ClusterView) -> _Objects:
+    """Later objects win. A list that repeats part of an earlier list is a newer snapshot of it."""
+    found: _Objects = {}
+    listed_in: dict[tuple[Kind, str], int] = {}
+    lists: dict[int, _Objects] = {}
+    for number, document in enumerate(documents, 1):
+        place = f"document {number}"
+        changed = _event_object(document)
+        if changed or not _is_list(document):
+            item = _read(changed or document, "", place, view)
+            found.update(item)
+            if changed and str(field(document, "type")).strip().upper() == "DELETED":
+                for key in item:
+                    del found[key]
+            continue
+        listed = dict(_read_list(document, place, view))
+        for older in {listed_in[key] for key in listed if key in listed_in}:
+            for key in lists.pop(older):
+                found.pop(key, None)
+                del listed_in[key]
+        lists[number] = listed
+        listed_in.update(dict.fromkeys(listed, number))
+        found.update(listed)
+    return found
+
+
+def _read_list(
+    document: object, place: str, view: ClusterView
+) -> Iterator[tuple[tuple[Kind, str], Digest]]:
+    items = document if isinstance(document, list) else field(document, "items")
+    if not isinstance(items, list):
+        raise InvalidRequestError.at(place, "a list needs `items`")
+    if field(field(document, "metadata"), "continue"):
+        raise InvalidRequestError.at(place, f"this is one page of a list; use `{FULL_DUMP}`")
+    implied = _kind_name(document).removesuffix("list")
+    seen = set()
+    for index, item in enumerate(items):
+        for key, digest in _read(item, implied, f"{place}, items[{index}]", view).items():
+            if key in seen:
+                raise InvalidRequestError.at(place, f"{key[0].__name__} {key[1]!r} is listed twice")
+            seen.add(key)
+            yield key, digest
+
+
+def _read(item: object, implied: str, place: str, view: ClusterView) -> _Objects:
+    """One object, or nothing for a kind that is not read."""
+    if item is None:
+        return {}
+    name = _kind_name(item) or implied
+    kind = _KINDS.get(name)
+    if kind is None:
+        near = get_close_matches(name, [*_KINDS, *(f"{each}list" for each in _KINDS)], 1, 0.92)
+        if not name or near or sorted(name.removesuffix("s")) in map(sorted, _KINDS):
+            raise InvalidRequestError.at(place, "`kind` is missing or misspelt")
+        return {}
+    if given := field(field(item, "metadata"), "name"):
+        place = f"{kind.__name__} {str(given)[:80]!r}"
+    try:
+        read = read_loosely(item, kind)
+        if not read.metadata.name:
+            raise InvalidRequestError(f"a {kind.__name__} needs metadata.name")
+        return {(kind, read.key): view.digest(read)}
+    except InvalidRequestError as error:
+        raise InvalidRequestError.at(place, str(error)) from None
+
+
+def _is_list(document: object) -> bool:
+    if kind := _kind_name(document):
+        return kind.endswith("list")
+    return isinstance(document, list) or field(document, "items") is not None
+
+
+def _event_object(document: object) -> Any:
+    changed = field(document, "object")
+    return changed if isinstance(changed, Mapping) and field(document, "type") else None
+
+
+def _kind_name(document: object) -> str:
+    kind = field(document, "kind")
+    return kind.strip().lower()[:80] if isinstance(kind, str) else ""

@@ -1,0 +1,71 @@
+"""What is kept of a Kubernetes node. A heartbeat leaves it equal, and so costs nothing more."""
+
+import sys
+from typing import NamedTuple
+
+from rackfit_proto.rackfit.v1.cluster_pb2 import (
+    OUT_OF_SERVICE_CAUSE_CORDONED,
+    OUT_OF_SERVICE_CAUSE_NOT_READY,
+    OutOfService,
+)
+from rackfit_server.sources.kubernetes import hami
+from rackfit_server.sources.kubernetes.objects import Node, Taint, amounts
+
+_EFFECTS = {effect.lower(): effect for effect in ("NoSchedule", "NoExecute", "PreferNoSchedule")}
+
+
+class NodeFacts(NamedTuple):
+    name: str
+    labels: dict[str, str]
+    capacity: dict[str, int]
+    allocatable: dict[str, int]
+    """It has the same keys as `capacity`."""
+    taints: tuple[Taint, ...]
+    out_of_service: OutOfService | None
+    architecture: str
+    hami_cards: str
+
+    def label(self, *keys: str) -> str:
+        """The first of these labels that is not blank."""
+        return next(filter(None, map(self.labels.get, keys)), "")
+
+    def number(self, key: str) -> int:
+        """A label that holds a count, or 0."""
+        return count_in(self.labels.get(key, ""))
+
+
+def count_in(text: str) -> int:
+    return int(text) if text.isdecimal() and len(text) < 10 else 0
+
+
+def node_facts(node: Node) -> NodeFacts:
+    capacity, allocatable = amounts(node.status.capacity), amounts(node.status.allocatable)
+    # The API server copies capacity only when there is no allocatable at all.
+    allocatable = allocatable or capacity
+    names = [sys.intern(name) for name in capacity | allocatable]
+    labels = node.metadata.labels
+    return NodeFacts(
+        name=node.metadata.name,
+        labels={sys.intern(key): sys.intern(value) for key, value in labels.items()},
+        capacity={name: capacity.get(name, allocatable.get(name, 0)) // 1 for name in names},
+        allocatable={name: allocatable.get(name, 0) // 1 for name in names},
+        taints=tuple(
+            Taint(taint.key, taint.value, _EFFECTS.get(taint.effect.lower(), taint.effect))
+            for taint in node.spec.taints
+        ),
+        out_of_service=_out_of_service(node),
+        architecture=labels.get("kubernetes.io/arch") or node.status.node_info.architecture,
+        hami_cards=node.metadata.annotations.get(hami.NODE_ANNOTATION, ""),
+    )
+
+
+def _out_of_service(node: Node) -> OutOfService | None:
+    if node.spec.unschedulable:
+        return OutOfService(cause=OUT_OF_SERVICE_CAUSE_CORDONED, message="cordoned")
+    for condition in node.status.conditions:
+        if condition.type.lower() == "ready" and condition.status.lower() != "true":
+            state = f"Ready is {condition.status.capitalize() or 'Unknown'}"
+            why = (condition.message or condition.reason)[:200]
+            message = f"{state}: {why}" if why else state
+            return OutOfService(cause=OUT_OF_SERVICE_CAUSE_NOT_READY, message=message)
+    return None

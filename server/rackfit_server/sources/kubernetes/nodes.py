@@ -1,0 +1,121 @@
+"""One node as rackfit serves it, from what Kubernetes, an agent and its pods say."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from rackfit._quantities import MAX_AMOUNT, format_cpu
+from rackfit_proto.akash.inventory.v1.inventory_pb2 import CPUInfo, Node, ResourcePair
+from rackfit_proto.rackfit.v1.cluster_pb2 import Device, NodeDetail
+from rackfit_server.sources.kubernetes.facts import NodeFacts
+from rackfit_server.sources.kubernetes.gpus import NodeGpus
+from rackfit_server.sources.kubernetes.pods import PodUsage, Resource
+from rackfit_server.sources.kubernetes.rdma import rdma_capabilities
+from rackfit_server.sources.kubernetes.settings import KubernetesSettings
+
+_POOL_LABELS = (
+    "claudie.io/nodepool",
+    "karpenter.sh/nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "alpha.eksctl.io/nodegroup-name",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+    "agentpool",
+    "doks.digitalocean.com/node-pool",
+    "kops.k8s.io/instancegroup",
+)
+_INSTANCE_TYPE_LABELS = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
+
+
+class Host(NamedTuple):
+    """What an agent reports that labels cannot."""
+
+    node: Node = Node()
+    devices: Sequence[Device] = ()
+
+    @classmethod
+    def reported(cls, report: Node, detail: NodeDetail | None) -> "Host":
+        """A copy with no amounts, so that reports which differ only in those are equal."""
+        node = Node(capabilities=report.capabilities)
+        node.resources.cpu.info.extend(report.resources.cpu.info)
+        node.resources.memory.info.extend(report.resources.memory.info)
+        devices = [
+            Device(id=each.id, product=each.product, info=each.info, unhealthy=each.unhealthy)
+            for each in (detail.devices if detail else ())
+        ]
+        listed = [Device(product=info.name, info=info) for info in report.resources.gpu.info]
+        return cls(node, devices or listed)
+
+
+class Machine:
+    """A node apart from its pods, which change far more often than it does."""
+
+    def __init__(self, facts: NodeFacts, host: Host, settings: KubernetesSettings) -> None:
+        self.facts = facts
+        self.gpus = NodeGpus(facts, settings, host.devices)
+        self._rdma = rdma_capabilities(facts, settings, host.node.capabilities)
+        self._host = host.node.resources
+
+    def describe(
+        self, pods: Collection[PodUsage], storage_classes: Sequence[str]
+    ) -> tuple[Node, NodeDetail]:
+        used: Counter[Resource] = Counter()
+        for pod in pods:
+            for name, amount in pod.requests.items():
+                used[name] += amount
+        return self._node(used, storage_classes), self._detail(used, pods)
+
+    def _node(self, used: Counter[Resource], storage_classes: Sequence[str]) -> Node:
+        facts, gpus = self.facts, self.gpus
+        node = Node(name=facts.name, capabilities=self._rdma)
+        node.capabilities.storage_classes.extend(storage_classes)
+        resources = node.resources
+        for pair, name in (
+            (resources.cpu.quantity, "cpu"),
+            (resources.memory.quantity, "memory"),
+            (resources.ephemeral_storage, "ephemeral-storage"),
+            (resources.rdma, self._rdma.rdma_resource_name),
+        ):
+            capacity, allocatable = facts.capacity.get(name, 0), facts.allocatable.get(name, 0)
+            write_pair(pair, capacity, allocatable, used[name], millis=name == "cpu")
+        gpus_used = sum(used[name] for name in gpus.resources)
+        write_pair(resources.gpu.quantity, gpus.capacity, gpus.allocatable, gpus_used)
+        write_pair(resources.volumes_attached, 0, 0, 0)
+        write_pair(resources.volumes_mounted, 0, 0, 0)
+        resources.gpu.info.extend(gpus.info)
+        resources.memory.info.extend(self._host.memory.info)
+        resources.cpu.info.extend(self._host.cpu.info or self._labelled_cpus())
+        for socket in resources.cpu.info:
+            socket.arch = socket.arch or facts.architecture
+        return node
+
+    def _labelled_cpus(self) -> list[CPUInfo]:
+        vendor = self.facts.label("feature.node.kubernetes.io/cpu-model.vendor_id")
+        threads = min(self.facts.capacity.get("cpu", 0) // 1000, 2**31)
+        return [CPUInfo(vendor=vendor, vcores=threads)] if vendor or self.facts.architecture else []
+
+    def _detail(self, used: Counter[Resource], pods: Collection[PodUsage]) -> NodeDetail:
+        facts = self.facts
+        detail = NodeDetail(
+            node=facts.name,
+            out_of_service=facts.out_of_service,
+            devices=self.gpus.devices(used),
+            pool=facts.label(*_POOL_LABELS),
+            instance_type=facts.label(*_INSTANCE_TYPE_LABELS),
+        )
+        for taint in facts.taints:
+            detail.taints.add(key=taint.key, value=taint.value, effect=taint.effect)
+        if "pods" in facts.capacity:
+            write_pair(detail.pods, facts.capacity["pods"], facts.allocatable["pods"], len(pods))
+        for reservation, unit, pod in sorted(pod.claim for pod in pods if pod.claim):
+            detail.claims.add(reservation_id=reservation, unit_id=unit, pod=pod)
+        return detail
+
+
+def write_pair(
+    pair: ResourcePair, capacity: int, allocatable: int, allocated: int, *, millis: bool = False
+) -> None:
+    text = format_cpu if millis else str
+    pair.capacity.string = text(min(capacity, MAX_AMOUNT))
+    pair.allocatable.string = text(min(allocatable, MAX_AMOUNT))
+    pair.allocated.string = text(min(allocated, MAX_AMOUNT))
