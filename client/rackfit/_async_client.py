@@ -1,0 +1,110 @@
+"""The client for asyncio."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import grpc
+
+from rackfit._calls import TRY_ELSEWHERE, Attempt, BaseClient, Connected, Plan
+from rackfit._errors import RackfitError, UnavailableError
+from rackfit._mirror import AsyncMirror
+from rackfit._operations import inventory, questions, reservations, streams
+from rackfit._status import translate
+from rackfit._watch import follow, task_is_cancelled
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _awaitable(
+    operation: Callable[Concatenate[BaseClient, P], Plan[R]],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, R]]:
+    @wraps(operation)
+    async def method(client: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        plan = operation(client, *args, **kwargs)
+        try:
+            attempt = next(plan)
+            while True:
+                try:
+                    reply = await client._make(attempt)
+                except RackfitError as error:
+                    attempt = plan.throw(error)
+                else:
+                    attempt = plan.send(reply)
+        except StopIteration as done:
+            result: R = done.value
+            return result
+
+    return method
+
+
+class AsyncClient(Connected[grpc.aio.Channel]):
+    """The methods of `Client`, to await. It belongs to the event loop of its first call."""
+
+    _transport = grpc.aio
+
+    put_cluster = _awaitable(inventory.put_cluster)
+    update_nodes = _awaitable(inventory.update_nodes)
+    delete_cluster = _awaitable(inventory.delete_cluster)
+    report_node = _awaitable(inventory.report_node)
+    get_cluster = _awaitable(inventory.get_cluster)
+    list_clusters = _awaitable(inventory.list_clusters)
+    query_cluster = _awaitable(inventory.query_cluster)
+    query_node = _awaitable(inventory.query_node)
+    get_status = _awaitable(inventory.get_status)
+    fit = _awaitable(questions.fit)
+    fit_batch = _awaitable(questions.fit_batch)
+    screen = _awaitable(questions.screen)
+    advise = _awaitable(questions.advise)
+    compile_sdl = _awaitable(questions.compile_sdl)
+    reserve = _awaitable(reservations.reserve)
+    renew = _awaitable(reservations.renew)
+    confirm = _awaitable(reservations.confirm)
+    release = _awaitable(reservations.release)
+    get_reservation = _awaitable(reservations.get_reservation)
+    list_reservations = _awaitable(reservations.list_reservations)
+    watch = streams.then(streams.watch, follow)
+    mirror = streams.then(streams.mirror, AsyncMirror)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Close the connections, ending any call or watch still open."""
+        for channel in self._replicas.close():
+            await channel.close()
+
+    async def _make(self, attempt: Attempt) -> Any:
+        address, method, request, timeout, metadata, until = attempt
+        link, failed = self._replicas.borrow(address), False
+        try:
+            call = link.methods[method](request, timeout=timeout, metadata=metadata)
+            return await (call if until is None else _gather(call, until))
+        except grpc.RpcError as failure:
+            error = translate(failure, address)
+            failed = isinstance(error, TRY_ELSEWHERE)
+            raise error from failure
+        except asyncio.CancelledError:
+            if not task_is_cancelled():
+                self._replicas.check_open()
+            raise
+        finally:
+            for channel in self._replicas.give_back(link, failed=failed):
+                await channel.close()
+
+
+async def _gather(call: Any, until: Callable[[Any], bool]) -> list[Any]:
+    messages = []
+    try:
+        async for message in call:
+            messages.append(message)
+            if until(message):
+                return messages
+    finally:
+        call.cancel()
+    raise UnavailableError("the stream ended early")

@@ -1,0 +1,144 @@
+"""Deadlines and failover, free of I/O.
+
+An operation is a generator, a `Plan`, that yields each `Attempt` that it wants made and is sent the
+reply or thrown the error. The sync and async clients differ only in how they make an attempt.
+"""
+
+import time
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from google.protobuf.message import Message
+
+from rackfit import _settings
+from rackfit._errors import (
+    DeadlineExceededError,
+    InvalidRequestError,
+    RackfitError,
+    UnavailableError,
+)
+from rackfit._replicas import Replicas
+from rackfit._settings import Metadata, Tls
+
+DEFAULT_TIMEOUT_SECONDS = 10.0
+TRY_ELSEWHERE = (UnavailableError, DeadlineExceededError)
+
+
+class Attempt(NamedTuple):
+    """One call to one server."""
+
+    address: str
+    method: str
+    request: Message
+    timeout: float
+    metadata: Metadata | None
+    until: Callable[[Any], bool] | None
+    """For a stream: the reply is its messages, up to the first of which this is true."""
+
+
+C = TypeVar("C")
+R = TypeVar("R")
+Plan = Generator[Attempt, Any, R]
+
+
+class BaseClient:
+    """What an operation sees of a client."""
+
+    cluster_name: str
+    timeout: float
+    _replicas: Replicas
+    _metadata: Metadata
+
+    def _call(
+        self,
+        method: str,
+        request: Message,
+        timeout: float | None,
+        work: float = 0.0,
+        metadata: Metadata = (),
+        until: Callable[[Any], bool] | None = None,
+    ) -> Plan[Any]:
+        """Try each server in turn until one answers. Every call is safe to send again.
+
+        They share the time, so one that hangs leaves some for the rest. `work` is how long a
+        healthy server may need: the default deadline grows by it, and no share is cut below it.
+        """
+        addresses = self._replicas.addresses
+        left = self.timeout + work * len(addresses) if timeout is None else timeout
+        deadline = time.monotonic() + left
+        failures: list[RackfitError] = []
+        for address in addresses:
+            share = max(left / (len(addresses) - len(failures)), min(left, work))
+            try:
+                return (
+                    yield Attempt(
+                        address, method, request, share, self._metadata + metadata or None, until
+                    )
+                )
+            except TRY_ELSEWHERE as error:
+                failures.append(error)
+            if (left := deadline - time.monotonic()) <= 0:
+                break
+        self._replicas.check_open()
+        raise one_error(failures)
+
+
+class Connected(BaseClient, Generic[C]):
+    """The constructor of both clients."""
+
+    _transport: Any
+
+    def __init__(
+        self,
+        addresses: str | Sequence[str] = _settings.DEFAULT_ADDRESS,
+        *,
+        cluster_name: str = "",
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+        tls: Tls | bool = False,
+        token: str | None = None,
+        plaintext_token: bool = False,
+        channel: C | None = None,
+    ) -> None:
+        """Nothing connects until the first call.
+
+        `addresses` is HOST:PORT, or those of several replicas. `cluster_name` is for calls that
+        name none. `timeout` is each call's deadline in seconds, to which a search adds its budget.
+        A `token` goes unencrypted only to this machine, unless `plaintext_token` is set. A
+        `channel` of your own takes the place of `addresses` and `tls`, and is yours to close.
+        """
+        targets = ["the server"] if channel else _settings.split_addresses(addresses)
+        settings = Tls() if tls is True else tls or None
+        secure = _settings.credentials(settings) if settings else None
+        if token and not (secure or channel or plaintext_token):
+            for address in targets:
+                if not _settings.is_local(address):
+                    raise InvalidRequestError.at(
+                        address,
+                        "the token would cross the network unencrypted; turn on TLS, or allow it "
+                        "with plaintext_token=True (--plaintext-token)",
+                    )
+
+        def connect(address: str) -> object:
+            if channel:
+                return channel
+            options = _settings.channel_options(address, settings)
+            if secure:
+                return self._transport.secure_channel(address, secure, options)
+            return self._transport.insecure_channel(address, options)
+
+        self.cluster_name = cluster_name
+        self.timeout = timeout
+        self._replicas = Replicas(targets, connect, owned=not channel)
+        self._metadata = _settings.header(
+            "authorization", token and token.strip(), "the token", "Bearer "
+        )
+
+
+def one_error(failures: Sequence[RackfitError]) -> RackfitError:
+    """The last failure's kind, with what each server said."""
+    last = failures[-1]
+    if len(failures) == 1:
+        return last
+    error = type(last)("\n".join(map(str, failures)))
+    error.__cause__ = last.__cause__
+    return error

@@ -1,0 +1,1 @@
+"""Each client method, written once as a plan that both clients run (see `_calls`)."""

@@ -1,0 +1,96 @@
+"""Asking what fits."""
+
+from collections.abc import Iterable
+from typing import Any, Unpack, cast
+
+from rackfit._calls import BaseClient, Plan
+from rackfit._errors import InvalidRequestError, RackfitError
+from rackfit._requests import Ask, AskOptions, FitOptions, build_fit, fill, names, search_time
+from rackfit._snapshot import clone
+from rackfit._status import from_code
+from rackfit_proto.rackfit.v1 import service_pb2 as api
+from rackfit_proto.rackfit.v1.advice_pb2 import NodePool
+
+_BATCH = 1000
+
+
+def fit(
+    client: BaseClient,
+    ask: Ask | api.FitRequest | None = None,
+    *,
+    timeout: float | None = None,
+    **options: Unpack[FitOptions],
+) -> Plan[api.FitResponse]:
+    """Say whether each group fits, where, and if not, why. A refusal is a reply, not an error."""
+    request = _fit_request(client, ask, options)
+    return client._call("Fit", request, timeout, search_time(request))
+
+
+def fit_batch(
+    client: BaseClient, requests: Iterable[api.FitRequest], *, timeout: float | None = None
+) -> Plan[list[api.FitResponse | RackfitError]]:
+    """Answer many requests made by `fit_request`. A bad one gets an error in its place."""
+    waiting = [_fit_request(client, request, {}) for request in requests]
+    results: list[api.FitResponse | RackfitError] = []
+    for start in range(0, len(waiting), _BATCH):
+        batch = waiting[start : start + _BATCH]
+        reply: api.FitBatchResponse = yield from client._call(
+            "FitBatch", api.FitBatchRequest(requests=batch), timeout, max(map(search_time, batch))
+        )
+        results += [
+            from_code(each.error.code, each.error.message)
+            if each.HasField("error")
+            else each.response
+            for each in reply.results
+        ]
+    return results
+
+
+def advise(
+    client: BaseClient,
+    ask: Ask | api.FitRequest | None = None,
+    *,
+    pools: Iterable[NodePool] = (),
+    timeout: float | None = None,
+    **options: Unpack[FitOptions],
+) -> Plan[api.AdviseResponse]:
+    """Answer as `fit` does, with headroom, requests that would fit, and nodes of `pools` to add."""
+    request = _fit_request(client, ask, options)
+    advice = api.AdviseRequest(fit=request, pools=pools)
+    return client._call("Advise", advice, timeout, search_time(request))
+
+
+def screen(
+    client: BaseClient,
+    ask: Ask | None = None,
+    *,
+    explain: str | Iterable[str] = (),
+    timeout: float | None = None,
+    **options: Unpack[AskOptions],
+) -> Plan[api.ScreenResponse]:
+    """Judge every cluster. Those named in `explain` come with their placements or reasons."""
+    request = fill(api.ScreenRequest(explain=names(explain)), ask, options)
+    return client._call("Screen", request, timeout, search_time(request))
+
+
+def compile_sdl(
+    client: BaseClient, sdl: str, *, timeout: float | None = None
+) -> Plan[api.CompileSdlResponse]:
+    """Compile the text of an SDL file to its GroupSpecs, manifest and version hash."""
+    return client._call("CompileSdl", api.CompileSdlRequest(sdl=sdl), timeout)
+
+
+def _fit_request(
+    client: BaseClient, ask: Ask | api.FitRequest | None, options: FitOptions
+) -> api.FitRequest:
+    if not isinstance(ask, api.FitRequest):
+        request = build_fit(ask, cast("dict[str, Any]", options))
+    elif options:
+        raise InvalidRequestError(f"a FitRequest is whole, so leave out {', '.join(options)}")
+    else:
+        request = ask
+    if client.cluster_name and request.WhichOneof("target") is None:
+        if request is ask:
+            request = clone(request)
+        request.cluster_name = client.cluster_name
+    return request

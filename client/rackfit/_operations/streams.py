@@ -1,0 +1,60 @@
+"""The `watch` and `mirror` methods, for either kind of I/O."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Concatenate, ParamSpec, TypeVar
+
+from rackfit._calls import BaseClient
+from rackfit._mirror import MirrorSettings, OnChange
+from rackfit._requests import Seconds
+from rackfit._resume import DEFAULT_HEARTBEAT_SECONDS, OnLost, Resume
+from rackfit_proto.rackfit.v1.cluster_pb2 import Header
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+
+def then(
+    prepare: Callable[Concatenate[BaseClient, P], T], start: Callable[[T], R]
+) -> Callable[Concatenate[BaseClient, P], R]:
+    """A method with the arguments of `prepare` and the result of `start`."""
+
+    @wraps(prepare)
+    def method(client: BaseClient, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return start(prepare(client, *args, **kwargs))
+
+    return method
+
+
+def watch(
+    client: BaseClient,
+    cluster_name: str | None = None,
+    *,
+    since: Header | None = None,
+    heartbeat: Seconds = DEFAULT_HEARTBEAT_SECONDS,
+    wait: Seconds = 0,
+    on_lost: OnLost | None = None,
+) -> Resume:
+    """Iterate over a cluster's events: a snapshot, or what changed `since` a header, then deltas.
+
+    It reconnects and resumes for as long as it takes, calling `on_lost` at each failure. Only at
+    the start does it give up, if no server has answered within `wait` seconds.
+    """
+    return Resume(client, cluster_name, since, heartbeat, wait, on_lost)
+
+
+def mirror(
+    client: BaseClient,
+    cluster_name: str | None = None,
+    *,
+    heartbeat: Seconds = DEFAULT_HEARTBEAT_SECONDS,
+    wait: Seconds = 0,
+    on_change: OnChange | None = None,
+    on_lost: OnLost | None = None,
+) -> MirrorSettings:
+    """A live copy of a cluster, to use in a `with` block. It reconnects as `watch` does.
+
+    `on_change` runs after each change, the first snapshot included, and holds up the next.
+    """
+    return MirrorSettings(client, cluster_name, heartbeat, wait, on_change, on_lost)

@@ -1,0 +1,157 @@
+"""Requests, built from what callers find easy to write."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, TypedDict, TypeVar, Unpack, cast
+
+from google.protobuf.duration_pb2 import Duration
+
+from rackfit._errors import InvalidRequestError
+from rackfit_proto.akash.deployment.v1beta4.groupspec_pb2 import GroupSpec
+from rackfit_proto.akash.inventory.v1.inventory_pb2 import Cluster
+from rackfit_proto.rackfit.v1.advice_pb2 import AddedNodes
+from rackfit_proto.rackfit.v1.cluster_pb2 import ClusterTerms, NodeDetail
+from rackfit_proto.rackfit.v1.demand_pb2 import Demand, DeviceFilter, Toleration, Volume
+from rackfit_proto.rackfit.v1.service_pb2 import FitRequest, ReserveRequest, ScreenRequest
+
+Ask = GroupSpec | Demand | str
+"""What should fit: a GroupSpec, a Demand, or the text of an SDL file."""
+Seconds = float | timedelta
+Asking = TypeVar("Asking", FitRequest, ScreenRequest, ReserveRequest)
+
+_DEFAULT_BUDGET_SECONDS = 2.0
+
+
+class AskOptions(TypedDict, total=False):
+    """Keywords of `fit`, `advise`, `screen` and `reserve`. None is the same as leaving one out."""
+
+    tolerations: Iterable[Toleration] | None
+    devices: DeviceFilter | None
+    budget: Seconds | None
+    # The rest stand for a Demand of one unit. Amounts are for one replica.
+    name: str | None
+    replicas: int | None
+    cpu: str | float | None
+    memory: str | int | None
+    storage: str | int | None
+    gpu: int | None
+    gpu_model: str | Sequence[str] | None
+    rdma: bool | None
+    rdma_group: str | None
+    rdma_fabric: str | None
+    cpu_arch: str | None
+    volumes: Iterable[Volume] | None
+    requirements: Mapping[str, str] | None
+    leased_ips: int | None
+
+
+class FitOptions(AskOptions, total=False):
+    """The further keywords of `fit` and `advise`."""
+
+    cluster_name: str | None
+    cluster: Cluster | None
+    """A cluster to judge without storing it. `details` and `terms` go with it."""
+    details: Iterable[NodeDetail] | None
+    terms: ClusterTerms | None
+    drain: str | Iterable[str] | None
+    add: Iterable[AddedNodes] | None
+
+
+def fit_request(ask: Ask | None = None, **options: Unpack[FitOptions]) -> FitRequest:
+    """The request that `fit` sends for these arguments. `fit_batch` takes a list of them."""
+    return build_fit(ask, cast("dict[str, Any]", options))
+
+
+def build_fit(ask: Ask | None, options: dict[str, Any]) -> FitRequest:
+    request = FitRequest()
+    name, cluster = options.pop("cluster_name", None), options.pop("cluster", None)
+    if cluster is not None:
+        if name or not isinstance(cluster, Cluster):
+            raise InvalidRequestError("give either cluster_name, or a Cluster message as cluster")
+        request.cluster.CopyFrom(cluster)
+    elif name:
+        request.cluster_name = name
+    if details := options.pop("details", None):
+        request.details.extend(details)
+    if (terms := options.pop("terms", None)) is not None:
+        request.terms.CopyFrom(terms)
+    if drain := options.pop("drain", None):
+        request.what_if.drain.extend(names(drain))
+    if add := options.pop("add", None):
+        request.what_if.add.extend(add)
+    return fill(request, ask, options)
+
+
+def fill(request: Asking, ask: Ask | None, options: Mapping[str, Any]) -> Asking:
+    """Set the fields that every kind of question has."""
+    plain = {}
+    for key, value in options.items():
+        if key not in AskOptions.__optional_keys__:
+            raise TypeError(f"unexpected keyword argument {key!r}")
+        if value is None:
+            continue
+        if key == "tolerations":
+            request.tolerations.extend(value)
+        elif key == "devices":
+            request.devices.CopyFrom(value)
+        elif key == "budget":
+            set_duration(request.budget, value)
+        else:
+            plain[key] = value
+    if (ask is None) == (not plain):
+        raise InvalidRequestError(
+            "give one of a GroupSpec, a Demand, SDL text, or amounts such as cpu=4"
+        )
+    if ask is None:
+        _fill_demand(request.demand, plain)
+    elif isinstance(ask, str):
+        request.sdl = ask
+    elif isinstance(ask, Demand):
+        request.demand.CopyFrom(ask)
+    else:
+        request.group_spec.CopyFrom(ask)
+    return request
+
+
+def _fill_demand(demand: Demand, plain: Mapping[str, Any]) -> None:
+    unit = demand.units.add()
+    for key, value in plain.items():
+        try:
+            if key in ("cpu", "memory", "storage"):
+                setattr(unit, key, str(value))
+            elif key == "gpu_model":
+                unit.gpu_models.extend(names(value))
+            elif key == "volumes":
+                unit.volumes.extend(value)
+            elif key == "requirements":
+                demand.requirements.update(value)
+            else:
+                setattr(demand if key in ("rdma_fabric", "leased_ips") else unit, key, value)
+        except (TypeError, ValueError) as error:
+            raise InvalidRequestError.at(key, f"cannot be {value!r}") from error
+    demand.name = unit.name
+
+
+def names(one_or_many: str | Iterable[str]) -> Iterable[str]:
+    """A lone name is not a list of its letters."""
+    return [one_or_many] if isinstance(one_or_many, str) else one_or_many
+
+
+def seconds(length: Seconds) -> float:
+    return length.total_seconds() if isinstance(length, timedelta) else length
+
+
+def set_duration(field: Duration, length: Seconds | None) -> None:
+    if length is None:
+        return
+    try:
+        field.FromNanoseconds(round(seconds(length) * 10**9))
+    except (OverflowError, ValueError) as error:
+        raise InvalidRequestError(f"{length!r} is not a length of time") from error
+
+
+def search_time(request: Asking) -> float:
+    """How long a server may need, with a margin so that the deadline does not cut the budget."""
+    if not request.HasField("budget"):
+        return _DEFAULT_BUDGET_SECONDS
+    return max(request.budget.ToNanoseconds() / 10**9, 0) + 0.5

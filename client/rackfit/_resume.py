@@ -1,0 +1,101 @@
+"""When to call Watch again and where to resume, free of I/O."""
+
+import random
+import time
+from collections.abc import Callable
+
+from rackfit._calls import BaseClient, one_error
+from rackfit._errors import NotFoundError, RackfitError, UnavailableError
+from rackfit._requests import Seconds, seconds, set_duration
+from rackfit_proto.rackfit.v1.cluster_pb2 import SOURCE_KIND_AGENTS, Header
+from rackfit_proto.rackfit.v1.service_pb2 import WatchRequest, WatchResponse
+
+DEFAULT_HEARTBEAT_SECONDS = 5.0
+OnLost = Callable[[RackfitError], object]
+
+_MISSED_HEARTBEATS = 3
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 3.0
+# A proxy that drops a stream reports INTERNAL or UNKNOWN.
+_PASSING = {"UNAVAILABLE", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED", "INTERNAL", "UNKNOWN"}
+
+
+class Resume:
+    """Follows one watch across its connections."""
+
+    def __init__(
+        self,
+        client: BaseClient,
+        cluster_name: str | None,
+        since: Header | None,
+        heartbeat: Seconds,
+        wait: Seconds,
+        on_lost: OnLost | None,
+    ) -> None:
+        self.replicas = client._replicas
+        self.metadata = client._metadata or None
+        self.request = WatchRequest(cluster_name=cluster_name or client.cluster_name)
+        if since is not None:
+            self.request.cluster_name = cluster_name or since.cluster_name
+            self.request.epoch, self.request.revision = since.epoch, since.revision
+        set_duration(self.request.heartbeat, heartbeat)
+        self._silence = _MISSED_HEARTBEATS * seconds(heartbeat)
+        self._timeout = client.timeout
+        self._on_lost = on_lost
+        self._give_up_at: float | None = time.monotonic() + seconds(wait)
+        self._failures: list[RackfitError] = []
+        self._pause = _FIRST_PAUSE_SECONDS
+        self._fed_by_agents = False
+        self._heard = False
+
+    @property
+    def patience(self) -> float:
+        """How long to wait for the next event. Connecting may take longer than three beats."""
+        if self._heard:
+            return self._silence
+        return max(self._silence, self._timeout / len(self.replicas.addresses) / 2)
+
+    def silence(self, address: str) -> RackfitError:
+        return UnavailableError(f"{address} sent nothing for {self.patience:.3g} s")
+
+    def ended(self, address: str) -> RackfitError:
+        return UnavailableError(f"{address} ended the stream")
+
+    def note(self, event: WatchResponse) -> None:
+        """Move the point to resume from. Raises if the event does not follow the last."""
+        request, header, kind = self.request, event.header, event.WhichOneof("event")
+        self._heard, self._give_up_at = True, None
+        request.cluster_name = header.cluster_name or request.cluster_name
+        if kind == "delta" and (
+            event.delta.base_revision != request.revision or header.epoch != request.epoch
+        ):
+            request.epoch, request.revision = "", 0
+            raise UnavailableError("the stream skipped a revision")
+        if kind == "chunk" and event.chunk.HasField("info"):
+            self._fed_by_agents = event.chunk.info.source.kind == SOURCE_KIND_AGENTS
+        if kind == "reset":
+            # The reader may have dropped its state, so only a whole snapshot will do from here.
+            request.epoch, request.revision = "", 0
+        elif kind in ("delta", "heartbeat") or event.chunk.last:
+            request.epoch, request.revision = header.epoch, header.revision
+            self._failures, self._pause = [], _FIRST_PAUSE_SECONDS
+
+    def pause_after(self, error: RackfitError) -> float:
+        """How long to wait before calling again. Raises if there is no point."""
+        # A server that has just restarted knows no such cluster until an agent next reports.
+        awaited = isinstance(error, NotFoundError) and self._fed_by_agents and not self._heard
+        self._heard = False
+        if error.code not in _PASSING and not awaited:
+            raise error
+        self._failures.append(error)
+        tried_all = len(self._failures) >= len(self.replicas.addresses)
+        if tried_all and self._give_up_at is not None and time.monotonic() >= self._give_up_at:
+            raise one_error(self._failures)
+        if self._on_lost and self._give_up_at is None:
+            self._on_lost(error)
+        if not tried_all:
+            return 0.0
+        pause = self._pause
+        self._failures, self._pause = [], min(pause * 2, _LONGEST_PAUSE_SECONDS)
+        # Jitter keeps a server's watchers from all coming back at once.
+        return pause * random.uniform(0.5, 1)

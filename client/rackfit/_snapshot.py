@@ -1,0 +1,117 @@
+"""A whole cluster at one revision."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeVar
+
+from google.protobuf.message import Message
+
+from rackfit._amounts import (
+    UNLIMITED,
+    NodeUsage,
+    Usage,
+    add_allocated,
+    add_holds,
+    held_in_pools,
+    node_usage,
+    usage,
+)
+from rackfit._errors import NotFoundError
+from rackfit_proto.akash.inventory.v1.inventory_pb2 import Cluster, Node
+from rackfit_proto.rackfit.v1.cluster_pb2 import Amounts, ClusterInfo, Header, NodeDetail
+from rackfit_proto.rackfit.v1.reservation_pb2 import Hold, Reservation
+
+M = TypeVar("M", bound=Message)
+
+
+def clone(message: M) -> M:
+    """A copy that shares nothing, and keeps absent, empty, zero and unknown fields as they are."""
+    copy = type(message)()
+    copy.CopyFrom(message)
+    return copy
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A cluster as its source gave it, with its reservations beside it.
+
+    It belongs to the caller: changing its messages changes nothing else.
+    """
+
+    cluster: Cluster = field(repr=False)
+    details: dict[str, NodeDetail] = field(default_factory=dict, repr=False)
+    """By node name, for the nodes that have one."""
+    reservations: dict[str, Reservation] = field(default_factory=dict, repr=False)
+    """By id."""
+    info: ClusterInfo = field(default_factory=ClusterInfo)
+    header: Header = field(default_factory=Header)
+
+    @classmethod
+    def of(
+        cls,
+        cluster: Cluster,
+        details: Iterable[NodeDetail],
+        reservations: Iterable[Reservation],
+        info: ClusterInfo,
+        header: Header,
+    ) -> "Snapshot":
+        """A snapshot from lists, as messages carry them."""
+        by_node = {detail.node: detail for detail in details}
+        by_id = {each.reservation_id: each for each in reservations}
+        return cls(cluster, by_node, by_id, info, header)
+
+    @property
+    def stale(self) -> bool:
+        """True when the source is lost, and this is only the last that it said."""
+        return self.info.source.stale
+
+    @cached_property
+    def nodes(self) -> dict[str, Node]:
+        """The cluster's nodes by name, in order."""
+        return {node.name: node for node in self.cluster.nodes}
+
+    @cached_property
+    def holds(self) -> dict[str, list[Hold]]:
+        """What reservations hold, by node name."""
+        holds = defaultdict(list)
+        for reservation in self.reservations.values():
+            for hold in reservation.holds:
+                holds[hold.node].append(hold)
+        return dict(holds)
+
+    def in_service(self, name: str) -> bool:
+        """False for a node that is cordoned, not ready or stale."""
+        return name not in self.details or not self.details[name].HasField("out_of_service")
+
+    def usage(self, name: str, *, reservations: bool = True) -> NodeUsage:
+        """One node's amounts. What is reserved counts as allocated, unless you turn that off."""
+        if name not in self.nodes:
+            raise NotFoundError(f"there is no node {name!r}")
+        node = self.nodes[name]
+        if reservations and name in self.holds:
+            node = clone(node)
+            add_holds(node, self.holds[name])
+        return node_usage(node)
+
+    def pool_usage(self, *, reservations: bool = True) -> dict[str, Usage]:
+        """Each storage pool's bytes, by class."""
+        held = sum(map(held_in_pools, self.reservations.values()), Counter[str]())
+        pools = {}
+        for pool in self.cluster.storage:
+            name, pair = getattr(pool.info, "class"), clone(pool.quantity)
+            add_allocated(pair, held[name] if reservations else 0)
+            pools[name] = usage(pair)
+        return pools
+
+    def free(self, *, reservations: bool = True) -> Amounts:
+        """What the nodes in service have free in total."""
+        nodes = [self.usage(n, reservations=reservations) for n in self.nodes if self.in_service(n)]
+        cpu, memory, storage, gpus, rdma = (
+            min(sum(node[index].free for node in nodes), UNLIMITED)
+            for index in range(len(NodeUsage._fields))
+        )
+        return Amounts(
+            cpu_millis=cpu, memory_bytes=memory, ephemeral_bytes=storage, gpus=gpus, rdma_units=rdma
+        )

@@ -1,0 +1,83 @@
+"""The `rackfit` command. Each subcommand is the function of its name in the module of its name."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from rackfit_server.cli.terminal import BAD_INPUT, complain
+
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
+
+# The summaries are here so that --help imports no command.
+_SECTIONS = {
+    "Ask": {
+        "fit": "Say whether a deployment fits, where, and if not, why.",
+        "screen": "Say which clusters a deployment fits on.",
+        "sdl": "Compile Akash SDL files to a hash, a manifest or groups.",
+    },
+    "Inventory": {
+        "get": "Show what a cluster has free.",
+        "watch": "Follow a cluster as it changes.",
+        "clusters": "List the clusters, and the fleet's free GPUs.",
+        "put": "Create or replace a cluster from a file.",
+        "delete": "Remove a cluster that was put.",
+    },
+    "Reservations": {
+        "reserve": "Hold capacity for a deployment.",
+        "renew": "Give a reservation more time.",
+        "confirm": "Say that a reservation's workload has started.",
+        "release": "End reservations.",
+        "reservations": "List reservations, or show one.",
+    },
+    "Run": {
+        "serve": "Serve inventory and answer fit queries.",
+        "agent": "Report this machine to a server.",
+    },
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for section in _SECTIONS.values() for name in section]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, summaries in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(12), text) for name, text in summaries.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # click and Python would exit with 1 for all of these, which means "does not fit".
+        try:
+            return super().invoke(ctx)
+        except (click.exceptions.Exit, click.ClickException):
+            raise
+        except (KeyboardInterrupt, click.Abort):
+            ctx.exit(_INTERRUPTED)
+        except BrokenPipeError:
+            # Python flushes again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(_PIPE_CLOSED)
+        except Exception as error:
+            from rackfit._errors import RackfitError
+
+            if isinstance(error, RackfitError):
+                complain(error)
+            else:
+                sys.excepthook(type(error), error, error.__traceback__)
+            ctx.exit(BAD_INPUT)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="rackfit", prog_name="rackfit")
+def main() -> None:
+    """What GPU clusters have free, what fits on them, and if not, why."""

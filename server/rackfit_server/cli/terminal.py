@@ -1,0 +1,26 @@
+"""Writing users' text to a terminal, where it must stay text."""
+
+import click
+
+BAD_INPUT = 2
+
+
+def plain(text: str) -> str:
+    """One line, with control and invisible characters spelt out."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def complain(error: object) -> None:
+    """Print an error, one fault to a line."""
+    _remark("error", "red", str(error))
+
+
+def warn(message: str) -> None:
+    _remark("warning", "yellow", message)
+
+
+def _remark(kind: str, colour: str, text: str) -> None:
+    for line in text.split("\n"):
+        click.echo(f"{click.style(kind, fg=colour, bold=True)}: {plain(line)}", err=True)
