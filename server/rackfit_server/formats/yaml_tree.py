@@ -45,6 +45,9 @@ class Repeat(NamedTuple):
     """A key that came again. Its last value is the one in the mapping."""
 
     mapping: dict[str, Any]
+    key: str
+    earlier: Any
+    """The value that it replaced."""
     place: str
     first_line: int
 
@@ -80,6 +83,17 @@ class Document:
             self._keys[id(container)] = {name: 2 * n for n, name in enumerate(children[::2])}
         return self._at(marks[self._keys[id(container)][str(key)] + (not of_key)])
 
+    def merge(self, mapping: dict[str, Any], base: dict[str, Any]) -> None:
+        """Give `mapping` the keys of `base` that it lacks, with their places, as `<<` does."""
+        _, children, marks = self._sources[id(mapping)]
+        _, pairs, places = self._sources[id(base)]
+        for index in range(0, len(pairs), 2):
+            key = pairs[index]
+            if key in base and key not in mapping:
+                mapping[key] = base[key]
+                children += (key, base[key])
+                marks += places[index : index + 2]
+
     def _at(self, mark: _Mark) -> str:
         return f"{self.filename}:{mark.line + 1}:{mark.column + 1}"
 
@@ -87,7 +101,7 @@ class Document:
         return InvalidRequestError.at(self._at(mark), cause)
 
     def _unusual_mapping(self, children: list[Any], marks: list[_Mark]) -> dict[str, Any]:
-        """Build a mapping that has merges, repeats or odd keys. Merged pairs join `children`."""
+        """Build a mapping that has merges, repeats or odd keys."""
         mapping: dict[str, Any] = {}
         lines: dict[str, int] = {}
         merged: list[Any] = []
@@ -101,17 +115,12 @@ class Document:
                 merged += bases
                 continue
             if key in mapping:
-                self.repeats.append(Repeat(mapping, self._at(mark), lines[key]))
+                self.repeats.append(Repeat(mapping, key, mapping[key], self._at(mark), lines[key]))
             lines.setdefault(key, mark.line + 1)
             mapping[key] = value
+        self._sources[id(mapping)] = marks[0], children, marks
         for base in merged:
-            _, pairs, places = self._sources[id(base)]
-            for index in range(0, len(pairs), 2):
-                key = pairs[index]
-                if key in base and key not in mapping:
-                    mapping[key] = base[key]
-                    children += (key, base[key])
-                    marks += places[index : index + 2]
+            self.merge(mapping, base)
         return mapping
 
 
