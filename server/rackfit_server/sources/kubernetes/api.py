@@ -97,7 +97,7 @@ class Api:
         The server is asked to end the watch on time. If it does not, the connection is dead.
         """
         seconds = self._watch_seconds
-        params = _selection(kind) | {
+        params: dict[str, Any] = _selection(kind) | {
             "watch": "true",
             "resourceVersion": version,
             "allowWatchBookmarks": "true",

@@ -2,22 +2,25 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from rackfit_server.sources.kubernetes.gpu_labels import AKASH_GPU_PREFIX
 from rackfit_server.sources.kubernetes.nodes import Machine
 from rackfit_server.sources.kubernetes.storage import AKASH_CLASS_PREFIX
+from rackfit_server.sources.kubernetes.view import ClusterView
 
 MANAGED = "akash.network"
 _VALID_KEY = re.compile(r"akash\.network/[\w.-]{1,62}[A-Za-z0-9]", re.ASCII)
 
 
-def label_changes(machine: Machine, storage_classes: Sequence[str]) -> dict[str, str | None]:
+def label_changes(view: ClusterView, name: str) -> dict[str, str | None]:
     """What to set on a node, with None for what to remove. Other labels are never touched."""
-    present = machine.facts.labels
-    if machine.facts.out_of_service:
+    machine = view.machines.get(name)
+    facts = machine.facts if machine else view.excluded.get(name)
+    present = facts.labels if facts else {}
+    if not machine or machine.facts.out_of_service:
         return {MANAGED: None} if MANAGED in present else {}
-    wanted = {f"{AKASH_CLASS_PREFIX}{name}": "1" for name in storage_classes}
+    wanted = {f"{AKASH_CLASS_PREFIX}{each}": "1" for each in view.pools.classes_of(machine.facts)}
     wanted |= {key: str(count) for key, count in Counter(_gpu_keys(machine)).items()}
     # One key that Kubernetes refuses, as too long, would take the others with it.
     wanted = {key: value for key, value in wanted.items() if _VALID_KEY.fullmatch(key)}

@@ -48,8 +48,9 @@ class Session:
 
     async def _follow(self, kind: Kind) -> None:
         plural = kind.path.rpartition("/")[2]
-        denial = "cannot be listed and watched, so storage pools may be missing or look unused"
+        denial = "cannot be listed, so storage pools may be missing or look unused"
         while True:
+            version = None
             try:
                 version = await self._list(kind)
                 self._view.note(denial, plural, applies=False)
@@ -61,8 +62,9 @@ class Session:
                     self._feed.lost(f"the watch of {plural} fell behind; listing them again")
                     await asyncio.sleep(_SHORTEST_WATCH_SECONDS)
                 elif error.code in _DENIED and kind in STORAGE_KINDS:
-                    self._view.note(denial, plural)
-                    self._listed(kind, None)
+                    if version is None:
+                        self._view.note(denial, plural)
+                        self._listed(kind, None)
                     await asyncio.sleep(self._settings.watch_seconds)
                 else:
                     raise
@@ -113,7 +115,7 @@ class Session:
             try:
                 if whole:
                     await self._feed.replace(self._view.inventory())
-                    self._label(self._view.machines)
+                    self._label([*self._view.machines, *self._view.excluded])
                     whole = False
                 elif update := self._view.changes():
                     await self._feed.update(update)
@@ -140,10 +142,7 @@ class Session:
 
     async def _write_labels_of(self, name: str) -> bool:
         written = True
-        machine = self._view.machines.get(name)
-        if machine and (
-            patch := label_changes(machine, self._view.pools.classes_of(machine.facts))
-        ):
+        if patch := label_changes(self._view, name):
             try:
                 await self._api.label_node(name, patch)
             except ApiError as error:

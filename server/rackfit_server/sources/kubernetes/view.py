@@ -38,6 +38,7 @@ class ClusterView:
         self._pods_on: dict[str, dict[str, PodUsage]] = defaultdict(dict)
         self._hosts: dict[str, Host] = {}
         self.machines: dict[str, Machine] = {}
+        self.excluded: dict[str, NodeFacts] = {}
         self._local_bytes = 0
         self.pools = self._work_out_pools()
         # For each cause, the names that it applies to.
@@ -100,7 +101,7 @@ class ClusterView:
         return name in nodes
 
     def note(self, cause: str, name: str, applies: bool = True) -> bool:
-        """Raise or withdraw a note, and say whether that is news. Names with one cause share one."""
+        """Raise or withdraw a note, and say whether that is news. Each cause has one note."""
         names = self._problems.setdefault(cause, set())
         news = applies != (name in names)
         self._notes_changed |= news
@@ -158,13 +159,15 @@ class ClusterView:
 
     def _rebuild(self, name: str) -> None:
         facts = self._digests[objects.Node].get(name)
-        excluded = any(re.search(pattern, name) for pattern in self._settings.exclude_nodes)
-        self.note("left out by exclude_nodes", name, excluded and facts is not None)
         old, new = self.machines.pop(name, None), None
-        if isinstance(facts, NodeFacts) and not excluded:
-            new = self.machines[name] = Machine(
-                facts, self._hosts.get(name, Host()), self._settings
-            )
+        self.excluded.pop(name, None)
+        if isinstance(facts, NodeFacts):
+            if any(re.search(pattern, name) for pattern in self._settings.exclude_nodes):
+                self.excluded[name] = facts
+            else:
+                host = self._hosts.get(name, Host())
+                new = self.machines[name] = Machine(facts, host, self._settings)
+        self.note("left out by exclude_nodes", name, name in self.excluded)
         for machine, present in ((old, False), (new, True)):
             if machine:
                 self._changed_nodes.add(name)

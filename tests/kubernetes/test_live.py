@@ -1,0 +1,227 @@
+"""The live source against a real API server."""
+
+import asyncio
+import json
+
+import pytest
+import yaml
+
+from rackfit_proto.akash.inventory.v1.inventory_pb2 import Node
+from rackfit_proto.rackfit.v1.cluster_pb2 import OUT_OF_SERVICE_CAUSE_CORDONED
+from rackfit_server.sources.kubernetes import api
+from rackfit_server.sources.kubernetes.dump import read_dump
+from rackfit_server.sources.kubernetes.settings import KubernetesSettings
+from tests.kubernetes.helpers import GPU, Proxy, figures, following, pools, skus, until
+from tests.support.kubernetes import node, pod, storage_capacity, storage_class, volume
+
+H100 = {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3", "nvidia.com/gpu.count": "8"}
+AKASH_H100 = "akash.network/capabilities.gpu.vendor.nvidia.model.h100"
+GI = 2**30
+
+
+def account(kube, name, *rules):
+    rules = [{"apiGroups": [g], "resources": r.split(), "verbs": v.split()} for g, r, v in rules]
+    metadata = {"name": name}
+    kube.create(
+        {"kind": "ServiceAccount", "metadata": metadata},
+        {"kind": "ClusterRole", "metadata": metadata, "rules": rules},
+        {
+            "kind": "ClusterRoleBinding",
+            "metadata": metadata,
+            "roleRef": {"kind": "ClusterRole", "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": "default"}],
+        },
+    )
+    return kube.account_kubeconfig(name)
+
+
+def akash_labels(kube, name):
+    labels = kube.get("Node", name)["metadata"].get("labels", {})
+    return {key: value for key, value in labels.items() if key.startswith("akash.network")}
+
+
+async def test_a_pod_event_updates_its_node_alone(kube):
+    kube.create(node("a"), node("b"))
+    async with following(kube.kubeconfig) as seen:
+        kube.create(pod("unbound", None, cpu=1), pod("p", "a", cpu="3720m"))
+        await until(lambda: seen.cpu_used("a") == "3720m")
+        kube.patch("Pod", "p/status", {"status": {"phase": "Running"}})
+        beat = {"type": "Ready", "status": "True", "lastHeartbeatTime": "2030-01-01T00:00:00Z"}
+        kube.patch("Node", "b/status", {"status": {"conditions": [beat]}})
+        kube.patch("Pod", "p/status", {"status": {"phase": "Succeeded"}})
+        await until(lambda: seen.cpu_used("a") == "0")
+    assert [[each.name for each in update.nodes] for update in seen.updates] == [["a"], ["a"]]
+
+
+async def test_lists_come_in_pages_and_equal_what_kubectl_dumps(kube, monkeypatch):
+    monkeypatch.setattr(api, "PAGE_SIZE", 2)
+    kube.create(*(node(f"n{i}", labels=H100, **{GPU: 8}) for i in range(5)))
+    kube.create(*(pod(f"p{i}", f"n{i % 3}", cpu="250m", **{GPU: 1}) for i in range(7)))
+    kube.create(pod("done", "n0", cpu=4, status={"phase": "Failed"}))
+    kube.create(storage_class("fast"), storage_capacity("all", "fast", "1Ti"))
+    async with following(kube.kubeconfig) as seen:
+        assert [seen.cpu_used(f"n{i}") for i in range(5)] == ["750m", "500m", "500m", "0", "0"]
+    kinds = "nodes,pods,storageclasses,csistoragecapacities,persistentvolumes"
+    for form, load in (("json", json.loads), ("yaml", yaml.safe_load)):
+        dumped = read_dump(
+            [load(kube.kubectl("get", kinds, "-A", "-o", form))], KubernetesSettings()
+        )
+        assert list(dumped.cluster.nodes) == list(seen.nodes.values())
+        assert list(dumped.details) == list(seen.details.values())
+        assert list(dumped.cluster.storage) == seen.storage
+
+
+async def test_a_drained_node_returns_once_with_the_same_totals(kube):
+    kube.create(node("a", labels=H100, **{GPU: 8}), pod("p", "a", cpu=1))
+    async with following(kube.kubeconfig) as seen:
+        before = dict(seen.nodes), dict(seen.details)
+        kube.patch("Node", "a", {"spec": {"unschedulable": True}})
+        await until(lambda: seen.details["a"].out_of_service.cause == OUT_OF_SERVICE_CAUSE_CORDONED)
+        kube.delete("Node", "a")
+        await until(lambda: not seen.nodes)
+        kube.create(node("a", labels=H100, **{GPU: 8}))
+        await until(lambda: seen.nodes)
+        assert (seen.nodes, seen.details) == before
+
+
+async def test_storage_follows_its_objects(kube):
+    kube.create(node("a", labels={"zone": "1"}), node("b"), storage_class("fast"))
+    async with following(kube.kubeconfig) as seen:
+        assert "storage class fast is left out" in seen.notes[0]
+        kube.create(storage_capacity("one", "fast", "90Gi", zone="1"), volume("v", "fast", "10Gi"))
+        await until(lambda: pools(seen.storage) == {"fast": (str(100 * GI), str(10 * GI))})
+        assert [each.capabilities.storage_classes for each in seen.nodes.values()] == [["fast"], []]
+        assert not seen.notes
+        kube.delete("CSIStorageCapacity", "one")
+        await until(lambda: not seen.storage)
+        assert not seen.nodes["a"].capabilities.storage_classes
+
+
+async def test_odd_objects_do_not_take_the_source_down(kube):
+    async with following(kube.kubeconfig) as seen:
+        kube.create(
+            node("hami", annotations={"hami.io/node-nvidia-register": "[{"}, **{GPU: 10}),
+            node("vast", labels=H100, cpu="9e30", **{GPU: 10**15}),
+            pod("line", "hami", cpu=1, annotations={"note": "next\x85line\u2028here"}),
+            pod("share", "hami", cpu=1, annotations={"hami.io/vgpu-devices-allocated": "x,,;:"}),
+            pod("endless", "vast", memory="1e2000"),
+        )
+        await until(lambda: seen.cpu_used("hami") == "2" and len(seen.notes) == 3)
+    assert not seen.errors
+    assert any(note.startswith("default/endless: a Pod is not counted") for note in seen.notes)
+
+
+async def test_a_silent_connection_is_noticed_and_a_deletion_in_the_gap_is_not_missed(kube):
+    kube.create(node("a"), pod("old", "a", cpu=1))
+    async with Proxy(kube.port) as proxy:
+        config = kube.write_kubeconfig("proxied", port=proxy.port)
+        async with following(config, watch_seconds=2) as seen:
+            proxy.fall_silent()
+            kube.delete("Pod", "old")
+            kube.create(pod("new", "a", cpu=2))
+            await until(lambda: not seen.in_contact)
+            assert seen.cpu_used("a") == "1"
+            proxy.recover()
+            await until(lambda: seen.in_contact)
+            assert seen.cpu_used("a") == "2"
+
+
+async def test_410_after_a_restart_lists_again(kube, monkeypatch):
+    """The source is held between two watches while the API server forgets its history."""
+    kube.create(node("a"), pod("old", "a", cpu=1), pod("kept", "a", cpu=4))
+    watch, resume, held = api.Api.watch, asyncio.Event(), set()
+
+    async def held_watch(self, kind, version):
+        held.add(kind)
+        await resume.wait()
+        async for item in watch(self, kind, version):
+            yield item
+
+    monkeypatch.setattr(api.Api, "watch", held_watch)
+    async with following(kube.kubeconfig) as seen:
+        await until(lambda: len(held) == 5)
+        kube.delete("Pod", "old")
+        kube.create(pod("new", "a", cpu=2))
+        kube.stop_api_server()
+        await asyncio.to_thread(kube.start_api_server)
+        assert seen.cpu_used("a") == "5"
+        resume.set()
+        await until(lambda: seen.in_contact and seen.cpu_used("a") == "6")
+        assert "the watch of pods fell behind; listing them again" in seen.errors
+        kube.delete("Pod", "kept")
+        await until(lambda: seen.cpu_used("a") == "2")
+
+
+async def test_an_agent_enriches_a_node_whenever_it_appears(kube):
+    report = Node(name="a", capabilities={"rdma_fabric": "roce", "nccl_hca_prefix": "mlx5"})
+    report.resources.cpu.quantity.allocatable.string = "999"
+    async with following(kube.kubeconfig) as seen:
+        assert not seen.source.enrich(report, None)
+        kube.create(node("a", **{"rdma/shared": 63, GPU: 1}))
+        await until(lambda: seen.nodes)
+        assert seen.nodes["a"].capabilities.rdma_fabric == "roce"
+        assert figures(seen.nodes["a"].resources.cpu.quantity) == ("8", "8", "0")
+        report.resources.gpu.info.add(vendor="nvidia", name="l4", memory_size="24Gi")
+        assert seen.source.enrich(report, None)
+        await until(lambda: skus(seen.nodes["a"]) == [("nvidia", "l4", "24Gi")])
+
+
+async def test_labels_are_kept_with_the_documented_verbs(kube):
+    config = account(
+        kube,
+        "operator",
+        ("", "nodes pods persistentvolumes", "list watch"),
+        ("storage.k8s.io", "storageclasses csistoragecapacities", "list watch"),
+        ("", "nodes", "patch"),
+    )
+    stale = {"akash.network/capabilities.gpu.vendor.nvidia.model.t4": "1", "akash.network/own": "x"}
+    kube.create(node("a", labels=H100 | stale, **{GPU: 8}), storage_class("beta3"))
+    kube.create(node("private", labels={"akash.network": "true"}))
+    wanted = {
+        "akash.network": "true",
+        "akash.network/own": "x",
+        "akash.network/capabilities.storage.class.beta3": "1",
+        AKASH_H100: "8",
+        f"{AKASH_H100}.ram.80Gi": "8",
+        f"{AKASH_H100}.interface.sxm": "8",
+    }
+    settings = {"pool_sizes": {"beta3": "1Ti"}, "exclude_nodes": ("^priv",)}
+    async with following(config, write_labels=True, **settings) as seen:
+        await until(lambda: akash_labels(kube, "a") == wanted and not akash_labels(kube, "private"))
+        kube.patch("Node", "a", {"metadata": {"labels": {AKASH_H100: None}}})
+        await until(lambda: akash_labels(kube, "a") == wanted)
+        kube.patch("Node", "a", {"spec": {"unschedulable": True}})
+        await until(lambda: "akash.network" not in akash_labels(kube, "a"))
+        assert seen.notes == ["private: left out by exclude_nodes"]
+
+
+async def test_it_only_reads_unless_asked(kube):
+    kube.create(node("a", labels=H100, **{GPU: 8}))
+    version = kube.get("Node", "a")["metadata"]["resourceVersion"]
+    async with following(kube.kubeconfig) as seen:
+        kube.create(pod("p", "a", cpu=1))
+        await until(lambda: seen.cpu_used("a") == "1")
+    assert kube.get("Node", "a")["metadata"]["resourceVersion"] == version
+
+
+async def test_missing_rights_to_storage_and_labels_are_noted(kube):
+    config = account(kube, "narrow", ("", "nodes pods", "list watch"))
+    kube.create(node("a"))
+    async with following(config, write_labels=True, pool_sizes={"beta3": "1Gi"}) as seen:
+        await until(lambda: len(seen.notes) == 2)
+        assert "needs the verb patch on nodes" in seen.notes[0]
+        assert "storageclasses: cannot be listed" in seen.notes[1]
+        assert pools(seen.storage) == {"beta3": (str(GI), "0")}
+
+
+@pytest.mark.parametrize("fault", ["no right to pods", "a bad token"])
+async def test_a_cluster_whose_pods_cannot_be_seen_is_never_served_as_idle(kube, fault):
+    kube.create(node("a"))
+    if fault == "a bad token":
+        config, said = kube.write_kubeconfig("wrong", token="not-the-token"), "401"
+    else:
+        config, said = account(kube, "blind", ("", "nodes", "list watch")), "pods is forbidden"
+    async with following(config, wait=False) as seen:
+        await until(lambda: any(said in error for error in seen.errors))
+    assert not seen.nodes
+    assert not any("not-the-token" in error for error in seen.errors)

@@ -1,0 +1,293 @@
+"""A real etcd and kube-apiserver on loopback ports, and builders of the objects to put in them."""
+
+import json
+import secrets
+import socket
+import ssl
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import httpx2
+
+from tests.support.outside import program
+
+START_SECONDS = 120
+
+_PATHS = {
+    "Node": "/api/v1/nodes",
+    "Namespace": "/api/v1/namespaces",
+    "Pod": "/api/v1/namespaces/{namespace}/pods",
+    "ServiceAccount": "/api/v1/namespaces/{namespace}/serviceaccounts",
+    "PersistentVolume": "/api/v1/persistentvolumes",
+    "StorageClass": "/apis/storage.k8s.io/v1/storageclasses",
+    "CSIStorageCapacity": "/apis/storage.k8s.io/v1/namespaces/{namespace}/csistoragecapacities",
+    "RuntimeClass": "/apis/node.k8s.io/v1/runtimeclasses",
+    "ClusterRole": "/apis/rbac.authorization.k8s.io/v1/clusterroles",
+    "ClusterRoleBinding": "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
+}
+
+
+def node(name, *, labels=None, annotations=None, spec=None, ready="True", **resources):
+    """A Node. Pass extended resources as `**{"nvidia.com/gpu": 8}`."""
+    amounts = {"cpu": 8, "memory": "32Gi", "ephemeral-storage": "100Gi", "pods": 110, **resources}
+    amounts = {key: str(value) for key, value in amounts.items()}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": labels or {}, "annotations": annotations or {}},
+        "spec": spec or {},
+        "status": {
+            "capacity": amounts,
+            "allocatable": dict(amounts),
+            "conditions": [{"type": "Ready", "status": ready}],
+        },
+    }
+
+
+def container(name="app", *, sidecar=False, **requests):
+    requests = {key: str(value) for key, value in requests.items()}
+    limits = {key: value for key, value in requests.items() if "/" in key}
+    made = {"name": name, "image": "app", "resources": {"requests": requests, "limits": limits}}
+    return made | ({"restartPolicy": "Always"} if sidecar else {})
+
+
+def pod(name, on, *, labels=None, annotations=None, spec=None, status=None, **requests):
+    """A Pod of one container, bound to the node `on` unless that is None."""
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": name,
+            "namespace": "default",
+            "labels": labels or {},
+            "annotations": annotations or {},
+        },
+        "spec": {"nodeName": on, "containers": [container(**requests)], **(spec or {})},
+        "status": status or {},
+    }
+
+
+def storage_class(name, provisioner="csi.example.com", **fields):
+    metadata = {"name": name}
+    made = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": metadata}
+    return made | {"provisioner": provisioner, **fields}
+
+
+def storage_capacity(name, class_name, size, **labels):
+    return {
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "CSIStorageCapacity",
+        "metadata": {"name": name, "namespace": "default"},
+        "storageClassName": class_name,
+        "capacity": size,
+        "nodeTopology": {"matchLabels": labels},
+    }
+
+
+def volume(name, class_name, size):
+    return {
+        "apiVersion": "v1",
+        "kind": "PersistentVolume",
+        "metadata": {"name": name},
+        "spec": {
+            "storageClassName": class_name,
+            "capacity": {"storage": size},
+            "accessModes": ["ReadWriteOnce"],
+            "hostPath": {"path": f"/volumes/{name}"},
+        },
+    }
+
+
+def _free_ports(count):
+    with ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [each.getsockname()[1] for each in sockets]
+
+
+def _end(process):
+    process.kill()
+    process.wait()
+
+
+class Kubernetes:
+    """`kubeconfig` is an administrator's. There are no kubelets and no controllers."""
+
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self._etcd_port, self._peer_port, self.port = _free_ports(3)
+        self.url = f"https://127.0.0.1:{self.port}"
+        self._token = secrets.token_hex(16)
+        self._ca = self.folder / "certs/apiserver.crt"
+        self._etcd = self._api_server = self.http = None
+        self.kubeconfig = self.write_kubeconfig("admin")
+
+    def _spawn(self, name, *args):
+        with (self.folder / f"{name}.log").open("ab") as log:
+            return subprocess.Popen(
+                [program(name), *args], cwd=self.folder, stdout=log, stderr=subprocess.STDOUT
+            )
+
+    def start(self):
+        subprocess.run(
+            [program("openssl"), "genrsa", "-out", self.folder / "accounts.key", "2048"],
+            check=True,
+            capture_output=True,
+        )
+        (self.folder / "tokens.csv").write_text(f"{self._token},admin,1,system:masters\n")
+        clients, peers = (f"http://127.0.0.1:{port}" for port in (self._etcd_port, self._peer_port))
+        self._etcd = self._spawn(
+            "etcd",
+            "--data-dir=etcd",
+            "--unsafe-no-fsync",
+            f"--listen-client-urls={clients}",
+            f"--advertise-client-urls={clients}",
+            f"--listen-peer-urls={peers}",
+            f"--initial-advertise-peer-urls={peers}",
+            f"--initial-cluster=default={peers}",
+        )
+        self.start_api_server()
+
+    def start_api_server(self):
+        self._api_server = self._spawn(
+            "kube-apiserver",
+            f"--etcd-servers=http://127.0.0.1:{self._etcd_port}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            f"--secure-port={self.port}",
+            "--endpoint-reconciler-type=none",
+            "--cert-dir=certs",
+            "--service-cluster-ip-range=10.96.0.0/24",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            f"--service-account-issuer={self.url}",
+            "--service-account-key-file=accounts.key",
+            "--service-account-signing-key-file=accounts.key",
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+        )
+        deadline = time.monotonic() + START_SECONDS
+        while not self._ready():
+            if self._api_server.poll() is not None or time.monotonic() > deadline:
+                log = (self.folder / "kube-apiserver.log").read_text()
+                raise AssertionError(f"kube-apiserver did not start:\n{log[-4000:]}")
+            time.sleep(0.1)
+
+    def _ready(self):
+        try:
+            self.http = self.http or httpx2.Client(
+                base_url=self.url,
+                verify=ssl.create_default_context(cafile=self._ca),
+                headers={"Authorization": f"Bearer {self._token}"},
+                timeout=60,
+                trust_env=False,
+            )
+            paths = ("/readyz", "/api/v1/namespaces/default")
+            return all(self.http.get(path).is_success for path in paths)
+        except (OSError, httpx2.TransportError):
+            return False
+
+    def stop_api_server(self):
+        _end(self._api_server)
+
+    def stop(self):
+        if self.http:
+            self.http.close()
+        for process in filter(None, (self._api_server, self._etcd)):
+            _end(process)
+
+    @contextmanager
+    def scheduler(self):
+        process = self._spawn(
+            "kube-scheduler",
+            f"--kubeconfig={self.kubeconfig}",
+            "--secure-port=0",
+            "--leader-elect=false",
+        )
+        try:
+            yield
+        finally:
+            _end(process)
+
+    def write_kubeconfig(self, name, *, token=None, port=None):
+        """A kubeconfig for another token, or for a proxy on another loopback port."""
+        server = f"https://127.0.0.1:{port or self.port}"
+        cluster = {"server": server, "certificate-authority": str(self._ca)}
+        path = self.folder / f"{name}.kubeconfig"
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": "test", "user": {"token": token or self._token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+            "current-context": "test",
+        }
+        path.write_text(json.dumps(config))
+        return path
+
+    def account_kubeconfig(self, account, namespace="default"):
+        """A kubeconfig that acts as a service account, which must exist."""
+        path = f"{self._path('ServiceAccount', namespace)}/{account}/token"
+        token = self._call("POST", path, json={"spec": {}})["status"]["token"]
+        return self.write_kubeconfig(account, token=token)
+
+    def kubectl(self, *args, stdin=None):
+        command = [program("kubectl"), "--kubeconfig", self.kubeconfig]
+        command += ["--cache-dir", self.folder / "cache", *args]
+        done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=60)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def _path(self, kind, namespace="default"):
+        return _PATHS[kind].format(namespace=namespace)
+
+    def _call(self, method, path, **options):
+        response = self.http.request(method, path, **options)
+        assert response.is_success, response.text
+        return response.json()
+
+    def create(self, *items):
+        """A Pod's status, which the API server drops at first, is patched in."""
+        for item in items:
+            metadata = item["metadata"]
+            namespace = metadata.get("namespace", "default")
+            self._call("POST", self._path(item["kind"], namespace), json=item)
+            if item["kind"] == "Pod" and item.get("status"):
+                name = f"{metadata['name']}/status"
+                self.patch("Pod", name, {"status": item["status"]}, namespace)
+
+    def get(self, kind, name="", namespace="default"):
+        """One object, or the list of them all."""
+        return self._call("GET", f"{self._path(kind, namespace)}/{name}".rstrip("/"))
+
+    def patch(self, kind, name, change, namespace="default"):
+        """A merge patch. Add "/status" to the name to change the status."""
+        headers = {"Content-Type": "application/merge-patch+json"}
+        self._call("PATCH", f"{self._path(kind, namespace)}/{name}", json=change, headers=headers)
+
+    def delete(self, kind, name="", namespace="default"):
+        """One object, or all of them, with no grace period."""
+        path = f"{self._path(kind, namespace)}/{name}".rstrip("/")
+        self._call("DELETE", path, params={"gracePeriodSeconds": 0})
+
+    def clear(self):
+        """Delete every object that bears on inventory."""
+        for item in self.get("PersistentVolume")["items"]:
+            change = {"metadata": {"finalizers": None}}
+            self.patch("PersistentVolume", item["metadata"]["name"], change)
+        for kind in ("Pod", "Node", "PersistentVolume", "CSIStorageCapacity", "StorageClass"):
+            self.delete(kind)
+
+
+@contextmanager
+def running_kubernetes():
+    with tempfile.TemporaryDirectory(prefix="rackfit-kubernetes-") as folder:
+        cluster = Kubernetes(folder)
+        try:
+            cluster.start()
+            yield cluster
+        finally:
+            cluster.stop()
