@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from rackfit_server.formats import dialects, values
@@ -23,6 +24,7 @@ _Reader = Callable[[Any], Any]
 IGNORED_KEYS = 100
 """The most unknown keys that one document may have, counting each name once."""
 
+_LONG_LIST = 100
 _TIMES: dict[str, type[Timestamp | Duration]] = {
     kind.DESCRIPTOR.full_name: kind for kind in (Timestamp, Duration)
 }
@@ -126,7 +128,7 @@ class _Readers:
         if field.message_type and field.message_type.GetOptions().map_entry:
             return partial(_mapping, self._single(field.message_type.fields_by_name["value"]))
         if field.is_repeated:
-            return partial(_list, self._single(field), not field.message_type)
+            return partial(_list, self._single(field), field.message_type)
         return self._single(field)
 
     def _single(self, field: Any) -> _Reader:
@@ -137,15 +139,17 @@ class _Readers:
         return _base64 if field.type == field.TYPE_BYTES else _SCALARS[field.cpp_type]
 
 
-def _list(read: _Reader, of_scalars: bool, items: Any) -> list[Any]:
+def _list(read: _Reader, kind: Any, items: Any) -> list[Any]:
     if type(items) is not list:
-        if not of_scalars:
+        if kind:
             raise expected("a list", items)
         return [read(items)]
+    # A message takes a fraction of the memory of its keyword arguments.
+    pack = GetMessageClass(kind) if kind and len(items) > _LONG_LIST else None
     done: list[Any] = []
     try:
         for item in items:
-            done.append(read(item))
+            done.append(pack(**read(item)) if pack else read(item))
     except BadValueError as fault:
         raise fault.under(len(done)) from None
     return done

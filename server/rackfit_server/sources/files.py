@@ -1,0 +1,125 @@
+"""An inventory from a file, read once or kept current."""
+
+import asyncio
+import logging
+from pathlib import Path
+
+from rackfit._errors import InvalidRequestError, RackfitError, Violation
+from rackfit_server.formats import captures, cut_short
+from rackfit_server.formats.documents import display_name, parse_documents, read_text
+from rackfit_server.formats.snapshots import read_snapshots
+from rackfit_server.inventory.checks import check_inventory
+from rackfit_server.inventory.feed import Feed
+from rackfit_server.inventory.model import Inventory
+from rackfit_server.sources.kubernetes.dump import is_kubernetes, read_dump
+from rackfit_server.sources.kubernetes.settings import KubernetesSettings
+
+_log = logging.getLogger(__name__)
+
+_DEFAULTS = KubernetesSettings()
+_Version = tuple[int, ...] | None
+
+
+def read_inventory(path: str | Path, kubernetes: KubernetesSettings = _DEFAULTS) -> Inventory:
+    """Read and check an inventory file of any kind; `-` is standard input.
+
+    Raises InvalidRequestError, which names the file, the place and the cause.
+    """
+    return parse_inventory(read_text(path), display_name(path), kubernetes)
+
+
+def parse_inventory(
+    text: str, filename: str, kubernetes: KubernetesSettings = _DEFAULTS
+) -> Inventory:
+    """`read_inventory`, for text that is at hand."""
+    try:
+        return _parse(captures.without_grpcurl_ending(text), filename, kubernetes)
+    except InvalidRequestError:
+        dump = captures.last_log_dump(text, filename)
+        if dump is None:
+            raise
+    return _parse(dump, filename, kubernetes)
+
+
+def _parse(text: str, filename: str, kubernetes: KubernetesSettings) -> Inventory:
+    documents = parse_documents(text, filename)
+    is_dump = any(map(is_kubernetes, documents))
+    inventory = None if is_dump else read_snapshots(documents, filename)
+    try:
+        inventory = inventory or read_dump(documents, kubernetes)
+        check_inventory(inventory)
+    except InvalidRequestError as error:
+        faults = [Violation(f"{filename}: {field}", cause) for field, cause in error.violations]
+        raise InvalidRequestError.of(faults or [Violation(filename, str(error))]) from None
+    return inventory
+
+
+class FileSource:
+    """Follows a file through edits, renames and swaps of a symbolic link.
+
+    It polls, since change notices miss network mounts and links higher up the path.
+    """
+
+    def __init__(
+        self,
+        path: str | Path,
+        kubernetes: KubernetesSettings = _DEFAULTS,
+        poll_seconds: float = 0.25,
+    ) -> None:
+        self.origin = display_name(path)
+        self._path = Path(path)
+        self._kubernetes = kubernetes
+        self._poll_seconds = poll_seconds
+        self._outline = ""
+        self._loaded: tuple[_Version, Inventory] | None = None
+
+    def load(self) -> None:
+        """Read the file ahead of `run`, so that a bad one raises InvalidRequestError at once."""
+        version = self._version()
+        inventory, self._outline = self._read()
+        self._loaded = version, inventory
+
+    async def run(self, feed: Feed) -> None:
+        if self._loaded:
+            taken = self._loaded[0]
+            await feed.replace(self._loaded[1])
+            self._loaded = None
+        else:
+            taken = await asyncio.to_thread(self._version)
+            await self._reload(feed, taken)
+        seen = taken
+        while True:
+            await asyncio.sleep(self._poll_seconds)
+            before, seen = seen, await asyncio.to_thread(self._version)
+            # A file that changed since the last look may still be growing.
+            if seen == before and seen != taken:
+                taken = seen
+                await self._reload(feed, seen)
+
+    async def _reload(self, feed: Feed, version: _Version) -> None:
+        try:
+            inventory, outline = await asyncio.to_thread(self._read)
+            if cut_short.looks_cut_short(outline, self._outline):
+                cause = "the YAML looks half written; if it is whole, end it with a line of `...`"
+                raise InvalidRequestError.at(self.origin, cause)
+            if await asyncio.to_thread(self._version) != version:
+                return
+            await feed.replace(inventory)
+            self._outline = outline
+        except RackfitError as error:
+            _log.warning("inventory file refused", extra={"error": str(error)})
+            feed.refused(str(error))
+
+    def _read(self) -> tuple[Inventory, str]:
+        text = read_text(self._path)
+        return parse_inventory(text, self.origin, self._kubernetes), cut_short.outline(text)
+
+    def _version(self) -> _Version:
+        """What changes when the file does. A pipe can be read only once, so it never changes."""
+        if str(self._path) == "-" or self._path.is_fifo():
+            return ()
+        try:
+            status = self._path.stat()
+        except OSError:
+            return None
+        return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

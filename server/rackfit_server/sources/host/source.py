@@ -1,0 +1,32 @@
+"""A cluster of one node: this machine."""
+
+import asyncio
+from pathlib import Path
+
+from rackfit._errors import RackfitError
+from rackfit_proto.akash.inventory.v1.inventory_pb2 import Cluster
+from rackfit_server.inventory.feed import Feed
+from rackfit_server.inventory.model import Inventory
+from rackfit_server.sources.host.machine import Machine
+
+_NOTE = "Memory and disk in use are measured. Use of CPUs and GPUs by other programs is not seen."
+
+
+class HostSource:
+    """Looks at the machine under `root` every few seconds."""
+
+    def __init__(
+        self, root: Path = Path("/"), name: str | None = None, poll_seconds: float = 5.0
+    ) -> None:
+        self._machine = Machine(root, name)
+        self._poll_seconds = poll_seconds
+        self.origin = self._machine.name
+
+    async def run(self, feed: Feed) -> None:
+        while True:
+            try:
+                node, detail = await asyncio.to_thread(self._machine.look)
+                await feed.replace(Inventory(Cluster(nodes=[node]), [detail], notes=[_NOTE]))
+            except RackfitError as error:
+                feed.lost(str(error))
+            await asyncio.sleep(self._poll_seconds)

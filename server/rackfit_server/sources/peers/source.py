@@ -1,0 +1,117 @@
+"""One peer's stream of snapshots."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Callable
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from rackfit._errors import RackfitError
+from rackfit_proto.akash.inventory.v1.inventory_pb2 import Cluster
+from rackfit_proto.akash.provider.v1.status_pb2 import Status
+from rackfit_server.inventory.feed import Feed
+from rackfit_server.inventory.model import Inventory
+from rackfit_server.inventory.wire import decode
+from rackfit_server.sources.peers.dialing import Dial, prepare
+from rackfit_server.sources.peers.settings import PeerSettings
+
+_log = logging.getLogger(__name__)
+
+FIRST_RETRY_SECONDS = 0.25
+LAST_RETRY_SECONDS = 15.0
+FIRST_SNAPSHOT_SECONDS = 10.0
+
+
+def _from_cluster(data: bytes) -> Inventory:
+    return Inventory(decode(Cluster, data))
+
+
+def _from_status(data: bytes) -> Inventory:
+    status = decode(Status, data)
+    if not status.cluster.inventory.HasField("cluster"):
+        raise RackfitError("the status holds no inventory")
+    return Inventory.from_status(status)
+
+
+# A status says more than a cluster, so "auto" asks for that first.
+_STREAMS: dict[str, tuple[str, Callable[[bytes], Inventory]]] = {
+    "provider": ("/akash.provider.v1.ProviderRPC/StreamStatus", _from_status),
+    "operator": ("/akash.inventory.v1.ClusterRPC/StreamCluster", _from_cluster),
+}
+
+
+class PeerSource:
+    """Follows one peer on its own connection, so that no peer waits for another."""
+
+    def __init__(self, settings: PeerSettings) -> None:
+        """Raises InvalidRequestError if a file that the settings name is bad."""
+        prepare(settings)
+        self.origin = settings.target
+        self._settings = settings
+        self._error = ""
+
+    async def run(self, feed: Feed) -> None:
+        delay = FIRST_RETRY_SECONDS
+        while True:
+            started = time.monotonic()
+            try:
+                # Read each time, so that a new token or certificate needs no restart.
+                await self._follow(prepare(self._settings), feed)
+                self._lose(feed, "the peer ended the stream")
+            except grpc.aio.AioRpcError as error:
+                self._lose(feed, f"{error.code().name}: {error.details()}")
+            except RackfitError as error:
+                self._lose(feed, str(error))
+            if time.monotonic() - started > 2 * LAST_RETRY_SECONDS:
+                delay = FIRST_RETRY_SECONDS
+            await asyncio.sleep(delay * random.uniform(0.5, 1))
+            delay = min(delay * 2, LAST_RETRY_SECONDS)
+
+    async def _follow(self, dial: Dial, feed: Feed) -> None:
+        service = self._settings.service
+        async with dial.channel() as channel:
+            if service == "auto":
+                try:
+                    return await self._stream(channel, dial, "provider", feed)
+                except grpc.aio.AioRpcError as error:
+                    if error.code() != grpc.StatusCode.UNIMPLEMENTED:
+                        raise
+                service = "operator"
+            return await self._stream(channel, dial, service, feed)
+
+    async def _stream(
+        self, channel: grpc.aio.Channel, dial: Dial, service: str, feed: Feed
+    ) -> None:
+        method, read = _STREAMS[service]
+        # The stream stays open: a rackfit whose own source is lost is silent until that is back.
+        silence = asyncio.get_running_loop().call_later(
+            FIRST_SNAPSHOT_SECONDS, self._lose, feed, "the peer has sent no inventory"
+        )
+        call: grpc.aio.UnaryStreamMultiCallable[bytes, bytes] = channel.unary_stream(method)
+        try:
+            async for data in call(b"", metadata=dial.metadata):
+                silence.cancel()
+                try:
+                    await feed.replace(read(data))
+                    self._regain()
+                except (DecodeError, RackfitError) as error:
+                    # Unlike a file, the peer has moved on, so what is held must be left to age.
+                    self._lose(feed, f"the peer sent a bad snapshot: {error}")
+        finally:
+            silence.cancel()
+
+    def _lose(self, feed: Feed, error: str) -> None:
+        # A peer chooses the words of its errors, and they end up in terminals.
+        error = "".join(char if char.isprintable() else " " for char in error[:500])
+        if not self._error:
+            _log.warning("peer lost", extra={"peer": self.origin, "error": error})
+        self._error = error
+        feed.lost(error)
+
+    def _regain(self) -> None:
+        if self._error:
+            _log.info("peer is back", extra={"peer": self.origin})
+        self._error = ""
