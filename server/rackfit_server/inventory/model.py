@@ -41,3 +41,9 @@ class NodeUpdate:
     remove: Sequence[str] = ()
     storage: Sequence[Storage] | None = None
     notes: Sequence[str] | None = None
+
+
+def pool_class(pool: Storage) -> str:
+    """The field's name is a Python keyword."""
+    name: str = getattr(pool.info, "class")
+    return name

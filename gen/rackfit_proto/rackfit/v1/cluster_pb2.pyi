@@ -342,6 +342,7 @@ class NodeDetail(_message.Message):
     CLAIMS_FIELD_NUMBER: _builtins.int
     POOL_FIELD_NUMBER: _builtins.int
     INSTANCE_TYPE_FIELD_NUMBER: _builtins.int
+    GPU_RESOURCE_NAMES_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """The name of the node described."""
     pool: _builtins.str
@@ -368,6 +369,12 @@ class NodeDetail(_message.Message):
     def claims(self) -> _containers.RepeatedCompositeFieldContainer[Global___Claim]:
         """Pods on this node that belong to a reservation."""
 
+    @_builtins.property
+    def gpu_resource_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The Kubernetes resources that its GPUs are counted in, beyond NVIDIA's and
+        AMD's usual ones. Units with GPUs tolerate taints of these names.
+        """
+
     def __init__(
         self,
         *,
@@ -379,10 +386,11 @@ class NodeDetail(_message.Message):
         claims: _abc.Iterable[Global___Claim] | None = ...,
         pool: _builtins.str = ...,
         instance_type: _builtins.str = ...,
+        gpu_resource_names: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["out_of_service", b"out_of_service", "pods", b"pods"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims", "devices", b"devices", "instance_type", b"instance_type", "node", b"node", "out_of_service", b"out_of_service", "pods", b"pods", "pool", b"pool", "taints", b"taints"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims", "devices", b"devices", "gpu_resource_names", b"gpu_resource_names", "instance_type", b"instance_type", "node", b"node", "out_of_service", b"out_of_service", "pods", b"pods", "pool", b"pool", "taints", b"taints"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1809,6 +1809,12 @@ class NodeDetail(betterproto2.Message):
     The cloud's name for the machine's size, if known.
     """
 
+    gpu_resource_names: "list[str]" = betterproto2.field(9, betterproto2.TYPE_STRING, repeated=True)
+    """
+    The Kubernetes resources that its GPUs are counted in, beyond NVIDIA's and
+    AMD's usual ones. Units with GPUs tolerate taints of these names.
+    """
+
 
 default_message_pool.register_message("rackfit.v1", "NodeDetail", NodeDetail)
 

@@ -1,0 +1,155 @@
+"""What every inventory must satisfy, wherever it comes from."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+
+from rackfit._amounts import node_pairs
+from rackfit._errors import InvalidRequestError
+from rackfit._quantities import parse_quantity
+from rackfit_proto.akash.inventory.v1.inventory_pb2 import GPUInfo, Node, ResourcePair, Storage
+from rackfit_proto.rackfit.v1.cluster_pb2 import ClusterTerms, NodeDetail
+from rackfit_server import limits
+from rackfit_server.inventory.model import Inventory, NodeUpdate, pool_class
+
+_NAME = re.compile(rf"[!-~]{{1,{limits.NAME_LENGTH}}}")
+_PAIR_PATHS = (
+    "cpu.quantity",
+    "memory.quantity",
+    "ephemeral_storage",
+    "gpu.quantity",
+    "rdma",
+    "volumes_attached",
+    "volumes_mounted",
+)
+_EFFECTS = ("NoSchedule", "NoExecute", "PreferNoSchedule")
+
+
+def check_name(name: str, field: str) -> str:
+    """A cluster's name or a reservation's id, which must be fit for metadata and store keys."""
+    if not _NAME.fullmatch(name):
+        raise InvalidRequestError.at(
+            field, f"give 1 to {limits.NAME_LENGTH} printable ASCII characters with no space"
+        )
+    return name
+
+
+def check_inventory(inventory: Inventory) -> None:
+    """Raise InvalidRequestError naming the first field at fault."""
+    _check_nodes(inventory.cluster.nodes, inventory.details, "cluster.nodes")
+    _check_pools(inventory.cluster.storage, "cluster.storage")
+    if inventory.terms is not None:
+        check_terms(inventory.terms)
+
+
+def check_update(update: NodeUpdate) -> None:
+    names = _check_nodes(update.nodes, update.details, "nodes")
+    for index, name in enumerate(update.remove):
+        if name in names:
+            raise InvalidRequestError.at(f"remove[{index}]", f"{name!r} is also in `nodes`")
+    _check_pools(update.storage or (), "storage.pools")
+
+
+def check_terms(terms: ClusterTerms) -> None:
+    _check_pair(terms.leased_ip, "terms.leased_ip")
+    for field, level in terms.overcommit.ListFields():
+        if not 1 <= level < math.inf:
+            raise InvalidRequestError.at(
+                f"terms.overcommit.{field.name}", f"a level is 1 or more, not {level}"
+            )
+
+
+def _check_nodes(nodes: Sequence[Node], details: Sequence[NodeDetail], path: str) -> set[str]:
+    if len(nodes) > limits.NODES:
+        raise InvalidRequestError.at(path, f"a cluster has at most {limits.NODES:,} nodes")
+    names: set[str] = set()
+    for index, node in enumerate(nodes):
+        try:
+            if node.name in names:
+                raise InvalidRequestError.at("name", f"two nodes are named {node.name!r}")
+            _check_node(node)
+        except InvalidRequestError as error:
+            raise _within(f"{path}[{index}]", error) from None
+        names.add(node.name)
+    undescribed = set(names)
+    for index, detail in enumerate(details):
+        try:
+            if detail.node not in undescribed:
+                cause = "has two details" if detail.node in names else "is not among the nodes"
+                raise InvalidRequestError.at("node", f"{detail.node[:80]!r} {cause}")
+            _check_detail(detail)
+        except InvalidRequestError as error:
+            raise _within(f"details[{index}]", error) from None
+        undescribed.remove(detail.node)
+    return names
+
+
+def _within(path: str, error: InvalidRequestError) -> InvalidRequestError:
+    field, description = error.violations[0]
+    return InvalidRequestError.at(f"{path}.{field}", description)
+
+
+def _check_node(node: Node) -> None:
+    if not node.name.strip() or len(node.name) > limits.NAME_LENGTH:
+        raise InvalidRequestError.at(
+            "name", f"a node needs a name of 1 to {limits.NAME_LENGTH} characters"
+        )
+    resources = node.resources
+    pairs = (*node_pairs(node), resources.volumes_attached, resources.volumes_mounted)
+    try:
+        for pair, path in zip(pairs, _PAIR_PATHS, strict=True):
+            _check_pair(pair, path)
+    except InvalidRequestError as error:
+        raise _within("resources", error) from None
+    if len(resources.gpu.info) > limits.GPU_KINDS_PER_NODE:
+        _check_cards(resources.gpu.info, "resources.gpu.info")
+
+
+def _check_detail(detail: NodeDetail) -> None:
+    _check_pair(detail.pods, "pods")
+    _check_cards([device.info for device in detail.devices], "devices")
+    ids = [device.id for device in detail.devices if device.id]
+    if len(set(ids)) < len(ids):
+        raise InvalidRequestError.at("devices", "two devices have one id")
+    for index, taint in enumerate(detail.taints):
+        if taint.effect not in _EFFECTS:
+            raise InvalidRequestError.at(
+                f"taints[{index}].effect", f"{taint.effect[:80]!r} is not one of {_EFFECTS}"
+            )
+
+
+def _check_cards(cards: Sequence[GPUInfo], path: str) -> None:
+    kinds = {(card.vendor, card.name, card.memory_size, card.interface) for card in cards}
+    if len(cards) > limits.DEVICES_PER_NODE or len(kinds) > limits.GPU_KINDS_PER_NODE:
+        raise InvalidRequestError.at(
+            path,
+            f"a node has at most {limits.DEVICES_PER_NODE} GPUs "
+            f"of {limits.GPU_KINDS_PER_NODE} kinds",
+        )
+
+
+def _check_pools(pools: Iterable[Storage], path: str) -> None:
+    classes: set[str] = set()
+    for index, pool in enumerate(pools):
+        name = pool_class(pool)
+        if name and name in classes:
+            raise InvalidRequestError.at(
+                f"{path}[{index}].info.class", f"two pools are of class {name[:80]!r}"
+            )
+        classes.add(name)
+        _check_pair(pool.quantity, f"{path}[{index}].quantity")
+
+
+def _check_pair(pair: ResourcePair, path: str) -> None:
+    for field, quantity in pair.ListFields():
+        if field.is_repeated:
+            continue
+        text = quantity.string
+        if not text:
+            # An explicit "" makes Go clients fail on the whole message. It stays present but empty.
+            quantity.ClearField("string")
+            continue
+        try:
+            parse_quantity(str(text))
+        except InvalidRequestError as error:
+            raise InvalidRequestError.at(f"{path}.{field.name}", str(error)) from None
