@@ -1,0 +1,20 @@
+"""`rackfit confirm`."""
+
+import click
+
+from rackfit_server.cli.connection import Connection, connection_options
+from rackfit_server.cli.views.as_json import json_option
+from rackfit_server.cli.views.holds import print_reservation
+
+
+@click.command()
+@click.argument("reservation_id", metavar="ID")
+@json_option
+@connection_options
+def confirm(reservation_id: str, as_json: bool, connection: Connection) -> None:
+    """Say that a reservation's workload has started, where the source cannot see pods.
+
+    It then holds until the source's next update, which must count the workload.
+    """
+    with connection.client() as client:
+        print_reservation(client.confirm(reservation_id), as_json)

@@ -1,0 +1,16 @@
+"""`rackfit delete`."""
+
+import click
+
+from rackfit_server.cli.connection import Connection, server_options
+from rackfit_server.cli.views.text import prose, show
+
+
+@click.command()
+@click.argument("name")
+@server_options
+def delete(name: str, connection: Connection) -> None:
+    """Remove the cluster NAME, which must have been put, and its reservations."""
+    with connection.client() as client:
+        client.delete_cluster(name)
+    show(prose(f"Deleted {name}."))

@@ -1,0 +1,126 @@
+"""`rackfit fit`."""
+
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import click
+
+from rackfit import (
+    AdviseResponse,
+    FitRequest,
+    FitResponse,
+    GroupAdvice,
+    GroupFit,
+    InvalidRequestError,
+    NodePool,
+    RackfitError,
+    fit_request,
+)
+from rackfit_proto.rackfit.v1.service_pb2 import AdviseRequest
+from rackfit_server.cli.connection import Connection, connection_options
+from rackfit_server.cli.options.asking import Asking, asking_options
+from rackfit_server.cli.options.files import Files, file_options, one_standard_input
+from rackfit_server.cli.options.local import Local
+from rackfit_server.cli.options.pools import Planning, planning_options
+from rackfit_server.cli.terminal import warn
+from rackfit_server.cli.views.answers import FITS, NO_FIT, exit_status, fit_status, fit_view
+from rackfit_server.cli.views.as_json import exact, json_option, print_json, spelt_out
+from rackfit_server.cli.views.text import show
+
+Advise = Callable[[FitRequest], AdviseResponse]
+
+
+@click.command()
+@asking_options
+@planning_options
+@click.option(
+    "--advice/--no-advice",
+    default=None,
+    help="Always or never give headroom and advice.  [default: after a refusal]",
+)
+@json_option
+@file_options
+@connection_options
+def fit(
+    asking: Asking,
+    planning: Planning,
+    advice: bool | None,
+    as_json: bool,
+    files: Files,
+    connection: Connection,
+) -> None:
+    """Say whether a deployment fits, where, and if not, why and what would.
+
+    FILE is an SDL or GroupSpec file, and - is standard input. Or give amounts:
+
+    \b
+      rackfit fit --gpu 8 --gpu-model h100 --replicas 2 --rdma
+
+    Exits with 0 if it fits now, 1 if not, 2 for bad input or no server, and 3 if undecided.
+    """
+    name, path = files.chosen(connection) or (connection.cluster, None)
+    one_standard_input(asking.file, path, planning.pools, planning.catalogue)
+    asks, options = asking.read()
+    pools = planning.read_pools()
+    drain, add = planning.drained(), planning.added(pools)
+    requests = [
+        fit_request(ask, cluster_name=name, drain=drain, add=add, **options) for ask in asks
+    ]
+    answers: list[tuple[GroupFit, GroupAdvice | None]] = []
+    with ExitStack() as stack:
+        ask_fit: Callable[[FitRequest], FitResponse]
+        if path is None:
+            client = stack.enter_context(connection.client())
+            ask_fit, advise = client.fit, partial(client.advise, pools=pools)
+        else:
+            local = Local({name: path}, files.assume_empty)
+            ask_fit, advise = local.ask, partial(_advise_locally, local, pools)
+        for request in requests:
+            response = ask_fit(request)
+            advised = _advice(advise, request, response, advice)
+            answers += zip(response.groups, advised, strict=True)
+    if as_json:
+        document: dict[str, Any] = {"groups": [_json(*answer) for answer in answers]}
+        if path is None:
+            document["header"] = exact(response.header)
+        print_json(document)
+    else:
+        show(["\n\n".join("\n".join(fit_view(*answer)) for answer in answers)])
+    sys.exit(exit_status(fit_status(group) for group, _ in answers))
+
+
+def _advise_locally(local: Local, pools: list[NodePool], request: FitRequest) -> AdviseResponse:
+    response: AdviseResponse = local.ask(AdviseRequest(fit=request, pools=pools))
+    return response
+
+
+def _advice(
+    advise: Advise, request: FitRequest, response: FitResponse, always: bool | None
+) -> list[GroupAdvice | None]:
+    wanted = [
+        fit_status(group) == NO_FIT if always is None else always for group in response.groups
+    ]
+    if not any(wanted):
+        return [None] * len(wanted)
+    try:
+        advised = advise(request).groups
+    except InvalidRequestError:
+        raise
+    except RackfitError as error:
+        warn(f"no advice: {error}")
+        return [None] * len(wanted)
+    # The cluster may have changed between the two calls.
+    return [
+        each if want and (fit_status(each.fit) == FITS) == (fit_status(group) == FITS) else None
+        for each, want, group in zip(advised, wanted, response.groups, strict=True)
+    ]
+
+
+def _json(group: GroupFit, advice: GroupAdvice | None) -> dict[str, Any]:
+    document = spelt_out(group)
+    if advice:
+        document["advice"] = {key: v for key, v in spelt_out(advice).items() if key != "fit"}
+    return document

@@ -1,0 +1,70 @@
+"""`rackfit get`."""
+
+import click
+
+from rackfit import ClusterSummary, Snapshot
+from rackfit_proto.rackfit.v1.service_pb2 import GetClusterResponse
+from rackfit_server.cli.connection import Connection, connection_options
+from rackfit_server.cli.options.files import Files, as_snapshot, file_options, read_file
+from rackfit_server.cli.terminal import warn
+from rackfit_server.cli.views import words
+from rackfit_server.cli.views.as_json import exact, json_option, print_json
+from rackfit_server.cli.views.cluster import cluster_view
+from rackfit_server.cli.views.text import show
+
+
+@click.command()
+@json_option
+@click.option("--full", is_flag=True, help="Print JSON with details, terms and reservations too.")
+@file_options
+@connection_options
+def get(as_json: bool, full: bool, files: Files, connection: Connection) -> None:
+    """Show what a cluster has free.
+
+    --json prints the Akash Cluster as its source gave it, with no reservations taken off.
+    """
+    if chosen := files.chosen(connection):
+        name, path = chosen
+        snapshot = as_snapshot(read_file(path, files.assume_empty), name, path)
+    else:
+        with connection.client() as client:
+            snapshot = client.get_cluster()
+    if full:
+        print_json(exact(_whole(snapshot)))
+    elif as_json:
+        _warn_of_what_a_cluster_cannot_say(snapshot)
+        print_json(exact(snapshot.cluster))
+    else:
+        show(cluster_view(snapshot))
+
+
+def _whole(snapshot: Snapshot) -> GetClusterResponse:
+    over = [n for n in snapshot.nodes if snapshot.usage(n, reservations=False).over_allocated]
+    summary = ClusterSummary(
+        header=snapshot.header,
+        info=snapshot.info,
+        nodes=len(snapshot.nodes),
+        nodes_out_of_service=sum(not snapshot.in_service(name) for name in snapshot.nodes),
+        nodes_over_allocated=len(over),
+        free=snapshot.free(),
+        reservations=len(snapshot.reservations),
+    )
+    return GetClusterResponse(
+        header=snapshot.header,
+        cluster=snapshot.cluster,
+        details=snapshot.details.values(),
+        reservations=snapshot.reservations.values(),
+        summary=summary,
+        over_allocated_nodes=over,
+    )
+
+
+def _warn_of_what_a_cluster_cannot_say(snapshot: Snapshot) -> None:
+    if trouble := words.trouble(snapshot.info.source):
+        warn(f"{snapshot.header.cluster_name}: {trouble}")
+    if snapshot.info.usage_unknown:
+        warn("usage is unknown, so less may be free than this shows")
+    if out := sum(not snapshot.in_service(name) for name in snapshot.details):
+        warn(f"this lists {words.count(out, 'node')} out of service; --full marks them")
+    for note in snapshot.info.notes:
+        warn(note)

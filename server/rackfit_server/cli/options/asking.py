@@ -1,0 +1,181 @@
+"""What should fit: a file, or plain flags, and the conditions that go with either."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, cast
+
+import click
+
+from rackfit import AskOptions, DeviceFilter, Toleration, Volume, parse_bytes, parse_cpu
+from rackfit._errors import InvalidRequestError
+from rackfit._requests import Ask
+from rackfit_server.cli.connection import Decorator, bundle
+from rackfit_server.cli.options.times import Seconds
+from rackfit_server.cli.terminal import warn
+
+_COUNT = click.IntRange(0, 2**32 - 1)
+_FILE_BYTES = 4 * 2**20
+
+
+@dataclass(frozen=True)
+class Asking:
+    file: str | None
+    group: str | None
+    replicas: int | None
+    cpu: str | None
+    memory: str | None
+    storage: str | None
+    gpu: int | None
+    gpu_model: tuple[str, ...]
+    rdma: bool
+    rdma_group: str | None
+    rdma_fabric: str | None
+    cpu_arch: str | None
+    volume: tuple[str, ...]
+    require: tuple[str, ...]
+    leased_ips: int | None
+    tolerate: tuple[str, ...]
+    allow_gpu_ids: tuple[str, ...]
+    deny_gpu_ids: tuple[str, ...]
+    allow_gpu_types: tuple[str, ...]
+    deny_gpu_types: tuple[str, ...]
+    budget: float | None
+
+    def read(self) -> tuple[list[Ask | None], AskOptions]:
+        """The SDK's arguments: one ask for each request, and keywords for them all."""
+        plain = {key: value for key, value in self._plain().items() if value is not None}
+        if self.file is None and not plain:
+            raise click.UsageError("give an SDL or GroupSpec file, or amounts such as --gpu 8")
+        if self.file is not None and plain:
+            raise click.UsageError("give a file or amounts such as --gpu, not both")
+        if self.file is None and self.group:
+            raise click.UsageError("--group picks a group from a file")
+        asks: list[Ask | None] = [None] if self.file is None else [*_read(self.file, self.group)]
+        return asks, cast("AskOptions", plain | self._conditions())
+
+    def _plain(self) -> dict[str, Any]:
+        models = [model.strip() for text in self.gpu_model for model in text.split(",")]
+        rdma = self.rdma or bool(self.rdma_group or self.rdma_fabric)
+        return {
+            "replicas": self.replicas,
+            "cpu": self.cpu,
+            "memory": self.memory,
+            "storage": self.storage,
+            "gpu": 1 if models and self.gpu is None else self.gpu,
+            "gpu_model": [model for model in models if model] or None,
+            "rdma": rdma or None,
+            "rdma_group": self.rdma_group,
+            "rdma_fabric": self.rdma_fabric,
+            "cpu_arch": self.cpu_arch,
+            "volumes": [
+                Volume(storage_class=name, size=size)
+                for name, size in pairs(self.volume, "--volume", "CLASS=SIZE")
+            ]
+            or None,
+            "requirements": dict(pairs(self.require, "--require", "KEY=VALUE")) or None,
+            "leased_ips": self.leased_ips,
+        }
+
+    def _conditions(self) -> dict[str, Any]:
+        devices = DeviceFilter(
+            allow_ids=",".join(self.allow_gpu_ids),
+            deny_ids=",".join(self.deny_gpu_ids),
+            allow_types=",".join(self.allow_gpu_types),
+            deny_types=",".join(self.deny_gpu_types),
+        )
+        return {
+            "tolerations": [_toleration(text) for text in self.tolerate],
+            "devices": devices if devices.ListFields() else None,
+            "budget": self.budget,
+        }
+
+
+def pairs(texts: tuple[str, ...], flag: str, form: str) -> list[tuple[str, str]]:
+    found = []
+    for text in texts:
+        key, equals, value = map(str.strip, text.partition("="))
+        if not (key and equals):
+            raise InvalidRequestError.at(flag, f"{text!r} is not {form}")
+        found.append((key, value))
+    return found
+
+
+def _toleration(text: str) -> Toleration:
+    """KEY[=VALUE][:EFFECT], as `kubectl taint` writes it. `*` is every key."""
+    taint, _, effect = text.strip().partition(":")
+    key, equals, value = taint.partition("=")
+    if not key:
+        raise InvalidRequestError.at("--tolerate", f"{text!r} is not KEY[=VALUE][:EFFECT] or *")
+    operator = "Equal" if equals else "Exists"
+    return Toleration(key="" if key == "*" else key, operator=operator, value=value, effect=effect)
+
+
+def _read(path: str, group: str | None) -> list[Ask]:
+    from rackfit_server.formats.documents import display_name, parse_documents, read_text
+    from rackfit_server.formats.group_specs import is_sdl, read_group_specs
+    from rackfit_server.sdl import compile_sdl
+
+    text, name = read_text(path, _FILE_BYTES), display_name(path)
+    documents = parse_documents(text, name)
+    if is_sdl(documents):
+        # Compiled here so that faults carry the file's name. Sent as text to name its services.
+        compiled = compile_sdl(text, name)
+        for warning in compiled.warnings:
+            warn(warning)
+        groups = list(compiled.group_specs)
+        if group is None or [group] == [each.name for each in groups]:
+            return [text]
+    else:
+        groups = read_group_specs(documents, name)
+    picked: list[Ask] = [each for each in groups if group in (None, each.name)]
+    if not picked:
+        names = ", ".join(each.name for each in groups)
+        raise InvalidRequestError.at(name, f"there is no group {group!r}, only {names}")
+    return picked
+
+
+def _amount(flag: str, metavar: str, parse: Callable[[str], int], help_text: str) -> Decorator:
+    def check(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+        try:
+            if text is not None:
+                parse(text)
+        except InvalidRequestError as error:
+            raise click.BadParameter(str(error)) from None
+        return text
+
+    return click.option(flag, metavar=metavar, callback=check, help=help_text)
+
+
+def _many(flag: str, metavar: str, help_text: str) -> Decorator:
+    return click.option(flag, metavar=metavar, multiple=True, help=help_text)
+
+
+asking_options = bundle(
+    "asking",
+    Asking,
+    click.argument("file", required=False),
+    click.option("--group", metavar="NAME", help="Take only this group of the file."),
+    click.option(
+        "--replicas", type=_COUNT, metavar="N", help="Amounts are for each.  [default: 1]"
+    ),
+    _amount("--cpu", "CORES", parse_cpu, "Such as 4, 0.5 or 500m."),
+    _amount("--memory", "SIZE", parse_bytes, "Such as 64Gi."),
+    _amount("--storage", "SIZE", parse_bytes, "Ephemeral storage."),
+    click.option("--gpu", type=_COUNT, metavar="N", help="[default: 1 with --gpu-model, else 0]"),
+    _many("--gpu-model", "MODEL", "Such as h100 or nvidia/a100/80Gi/sxm. Any one given will do."),
+    click.option("--rdma", is_flag=True, help="Take an RDMA unit for each GPU."),
+    click.option(
+        "--rdma-group", metavar="NAME", help="Use RDMA, on distinct nodes of one network."
+    ),
+    click.option("--rdma-fabric", metavar="FABRIC", help="Use RDMA, on infiniband or roce."),
+    click.option("--cpu-arch", metavar="ARCH", help="Such as amd64 or arm64."),
+    _many("--volume", "CLASS=SIZE", "A persistent volume, or one of class ram."),
+    _many("--require", "KEY=VALUE", "An attribute that the provider must declare."),
+    click.option("--leased-ips", type=_COUNT, metavar="N", help="Addresses for the whole group."),
+    _many("--tolerate", "TAINT", "KEY[=VALUE][:EFFECT], or * for every taint."),
+    _many("--allow-gpu-ids", "LIST", "Use only these devices."),
+    _many("--deny-gpu-ids", "LIST", "Never use these devices."),
+    _many("--allow-gpu-types", "LIST", "Use only these types, such as A100,H100."),
+    _many("--deny-gpu-types", "LIST", "Never use these types."),
+    click.option("--budget", type=Seconds(), help="The longest search, up to 60s.  [default: 2s]"),
+)

@@ -1,0 +1,53 @@
+"""Machines that could be added, and changes to imagine."""
+
+from dataclasses import dataclass
+
+import click
+
+from rackfit import AddedNodes, InvalidRequestError, NodePool
+from rackfit_server.cli.connection import bundle
+from rackfit_server.cli.options.asking import pairs
+
+
+@dataclass(frozen=True)
+class Planning:
+    pools: str | None
+    catalogue: str | None
+    pools_cluster: str | None
+    drain: tuple[str, ...]
+    add: tuple[str, ...]
+
+    def read_pools(self) -> list[NodePool]:
+        if self.pools is None:
+            if self.add or self.catalogue or self.pools_cluster:
+                raise click.UsageError("--add, --catalogue and --pools-cluster go with --pools")
+            return []
+        from rackfit_server.formats.pools import read_pools
+
+        return read_pools(self.pools, self.catalogue, self.pools_cluster)
+
+    def drained(self) -> list[str]:
+        return [name.strip() for text in self.drain for name in text.split(",") if name.strip()]
+
+    def added(self, pools: list[NodePool]) -> list[AddedNodes]:
+        by_name = {pool.name: pool for pool in pools}
+        added = []
+        for name, number in pairs(self.add, "--add", "POOL=N"):
+            if name not in by_name:
+                known = ", ".join(by_name) or "none"
+                raise InvalidRequestError.at("--add", f"no pool {name!r}; {self.pools} has {known}")
+            if not (number.isdecimal() and len(number) < 10):
+                raise InvalidRequestError.at("--add", f"{number!r} is not a number of nodes")
+            added.append(AddedNodes(pool=by_name[name], nodes=int(number)))
+        return added
+
+
+planning_options = bundle(
+    "planning",
+    Planning,
+    click.option("--pools", metavar="FILE", help="Node pools, or a Claudie InputManifest."),
+    click.option("--catalogue", metavar="FILE", help="The sizes of the pools' machine types."),
+    click.option("--pools-cluster", metavar="NAME", help="The InputManifest's cluster to use."),
+    click.option("--drain", multiple=True, metavar="NODE", help="Imagine that it takes no work."),
+    click.option("--add", multiple=True, metavar="POOL=N", help="Imagine N more nodes of a pool."),
+)

@@ -1,0 +1,132 @@
+"""Verdicts, with their placements, reasons and advice."""
+
+from collections.abc import Iterable, Sequence
+
+from rackfit import (
+    VERDICT_FITS,
+    VERDICT_NO_FIT,
+    GroupAdvice,
+    GroupFit,
+    GroupScreen,
+    Placement,
+)
+from rackfit_proto.rackfit.v1.advice_pb2 import Count
+from rackfit_server.cli.views import words
+from rackfit_server.cli.views.text import joined, prose, styled, table
+
+FITS, NO_FIT, UNDECIDED = 0, 1, 3
+
+_MOST_PLACEMENTS = 40
+_MOST_NAMES = 40
+_MOST_SUGGESTIONS = 4
+_VERDICTS = {FITS: ("fits", "green"), NO_FIT: ("does not fit", "red")}
+_OUTCOMES = (
+    "fitting",
+    "full",
+    "fragmented",
+    "wrong_hardware",
+    "requirements_unmet",
+    "stale",
+    "undecided",
+)
+
+
+def fit_status(group: GroupFit) -> int:
+    return {VERDICT_FITS: FITS, VERDICT_NO_FIT: NO_FIT}.get(group.verdict, UNDECIDED)
+
+
+def screen_status(group: GroupScreen) -> int:
+    if group.fitting:
+        return FITS
+    return UNDECIDED if group.undecided or group.stale else NO_FIT
+
+
+def exit_status(statuses: Iterable[int]) -> int:
+    """One refusal settles it, whatever else is undecided."""
+    return max(statuses, key=[FITS, UNDECIDED, NO_FIT].index)
+
+
+def fit_view(group: GroupFit, advice: GroupAdvice | None = None, title: str = "") -> list[str]:
+    verdict, colour = _VERDICTS.get(fit_status(group), ("undecided", "yellow"))
+    title = title or group.name
+    lines = [joined(title and f"{title}: ", styled(verdict, colour, bold=True)).text]
+    if group.placements:
+        lines += _placements(group.placements)
+    for reason in group.reasons:
+        lines += prose(reason.message, "  - ")
+    if unchecked := [f"{each.key}={each.value}" for each in group.unchecked_requirements]:
+        lines += prose(
+            f"Not checked, as the cluster declares no attributes: {', '.join(unchecked)}", "  "
+        )
+    return lines + (_advice(advice, fit_status(group)) if advice else [])
+
+
+def _placements(placements: Sequence[Placement]) -> list[str]:
+    lines = table(
+        ["UNIT", "NODE", "REPLICAS", "GPU", "RDMA", "DEVICES"],
+        [
+            [
+                _unit(each.unit_id, each.services),
+                each.node,
+                str(each.replicas),
+                words.gpu_kind(each.gpu) if each.HasField("gpu") else "",
+                each.rdma.fabric or each.rdma.resource_name,
+                ",".join(each.device_ids),
+            ]
+            for each in placements[:_MOST_PLACEMENTS]
+        ],
+        "  ",
+    )
+    if len(placements) > _MOST_PLACEMENTS:
+        lines.append(f"  and {len(placements) - _MOST_PLACEMENTS:,} more; --json lists them all")
+    return lines
+
+
+def _unit(unit_id: int, services: Sequence[str]) -> str:
+    return ",".join(services) or str(unit_id)
+
+
+def _advice(advice: GroupAdvice, status: int) -> list[str]:
+    options = [each.message for each in advice.suggestions[:_MOST_SUGGESTIONS]]
+    growth = advice.growth
+    if growth.add:
+        options.append(growth.message)
+    lines = []
+    if options:
+        lines.append(styled("What would fit:", bold=True).text)
+        lines += [line for option in options for line in prose(option, "  - ")]
+    elif status == NO_FIT:
+        lines.append("No smaller request or other hardware was found to fit.")
+    if advice.HasField("growth") and not growth.add:
+        lines += prose(growth.message)
+    room = [
+        f"{_most(each.replicas, 'replica')}"
+        + (f" of {_unit(each.unit_id, each.services)}" if each.services else "")
+        + (f" of unit {each.unit_id}" if len(advice.headroom) > 1 and not each.services else "")
+        for each in advice.headroom
+        if each.replicas.most
+    ]
+    if advice.copies.most:
+        room.append(f"or the whole group {_most(advice.copies, 'time')}")
+    return lines + (prose(f"{', '.join(room)}.", "Room for ") if room else [])
+
+
+def _most(count: Count, noun: str) -> str:
+    return ("" if count.proven else "at least ") + words.count(count.most, noun)
+
+
+def screen_view(group: GroupScreen) -> list[str]:
+    outcomes = {name.replace("_", " "): getattr(group, name) for name in _OUTCOMES}
+    clusters = words.count(sum(map(len, outcomes.values())), "cluster")
+    colour = "green" if group.fitting else "red"
+    verdict = styled(f"fits on {len(group.fitting):,} of {clusters}", colour, bold=True)
+    lines = [joined(group.name and f"{group.name}: ", verdict).text]
+    width = max((len(label) for label, names in outcomes.items() if names), default=0)
+    for label, names in outcomes.items():
+        if names:
+            more = len(names) - _MOST_NAMES
+            listed = ", ".join(names[:_MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")
+            lines += prose(listed, f"  {label:{width}} {len(names):5,}  ")
+    for name in sorted(group.explained):
+        lines += ["", *fit_view(group.explained[name], title=name)]
+    return lines

@@ -1,0 +1,27 @@
+"""--json: protobuf JSON on standard output."""
+
+import json
+from typing import Any
+
+import click
+import msgspec
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print protobuf JSON.")
+
+
+def exact(message: Message) -> dict[str, Any]:
+    """Only what is set, so that absent, empty and zero read back as they were."""
+    return MessageToDict(message)
+
+
+def spelt_out(message: Message) -> dict[str, Any]:
+    """With empty lists and zeros too, so that a script need not test for each key."""
+    return MessageToDict(message, always_print_fields_with_no_presence=True)
+
+
+def print_json(document: object, *, one_line: bool = False) -> None:
+    # json escapes every control character, and msgspec indents many times faster than it.
+    text = json.dumps(document, separators=(",", ":"))
+    click.echo(text if one_line else msgspec.json.format(text, indent=2))

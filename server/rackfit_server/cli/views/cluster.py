@@ -1,0 +1,187 @@
+"""A cluster as a table of its nodes."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from rackfit import NodeUsage, OutOfServiceCause, Snapshot, usage
+from rackfit_server.cli.views import words
+from rackfit_server.cli.views.meter import NOT_REPORTED, Meter, marks
+from rackfit_server.cli.views.text import GAP, Cell, joined, prose, screen_width, styled, table
+
+_WRITERS = (words.cores, words.size, words.size, words.units, words.units)
+_LABELS = ("CPU", "MEMORY", "DISK", "GPU", "RDMA")
+_CPU, _MEMORY, _DISK, _GPU, _RDMA = range(len(NodeUsage._fields))
+# The widths of the five bars, from a wide terminal to a narrow one. None hides the column.
+_LAYOUTS = (
+    (10, 10, 10, 8, 0),
+    (8, 8, 0, 8, 0),
+    (4, 4, 0, 4, 0),
+    (0, 0, 0, 4, 0),
+    (4, 4, None, 4, 0),
+    (0, 0, None, 4, 0),
+)
+
+
+class _Row(NamedTuple):
+    name: str
+    meters: list[Meter | None]
+    model: str
+    fabric: str
+    remarks: list[str]
+    in_service: bool
+
+
+def cluster_view(snapshot: Snapshot) -> list[str]:
+    rows = [_row(snapshot, name) for name in snapshot.nodes]
+    lines = [*heading(snapshot), *prose(_totals(snapshot, rows))]
+    if rows:
+        lines += ["", *_table(rows)]
+    if pools := pool_table(snapshot):
+        lines += ["", *pools]
+    if rows or pools:
+        used, reserved, free = marks()
+        key = f"Figures are free/allocatable. {used} used  {reserved} reserved  {free} free"
+        if any(meter and meter.figures == NOT_REPORTED for row in rows for meter in row.meters):
+            key += f"  {NOT_REPORTED} not reported"
+        lines += ["", key]
+    return lines
+
+
+def heading(snapshot: Snapshot) -> list[str]:
+    header, info = snapshot.header, snapshot.info
+    facts = [words.origin(info.source)]
+    if header.epoch:
+        facts.append(f"revision {header.revision}")
+    if info.source.HasField("update_time"):
+        facts.append(f"changed {words.span(words.seconds_since(info.source.update_time))} ago")
+    lines = [joined(styled(header.cluster_name, bold=True), f" ({', '.join(facts)})").text]
+    if trouble := words.trouble(info.source):
+        lines += prose(trouble, "! ", "red" if info.source.stale else "yellow")
+    if info.usage_unknown:
+        lines += prose("Usage is unknown, so less may be free than is shown.", "! ", "yellow")
+    return lines + [line for note in info.notes for line in prose(note, "Note: ")]
+
+
+def node_table(snapshot: Snapshot) -> list[str]:
+    return _table([_row(snapshot, name) for name in snapshot.nodes]) if snapshot.nodes else []
+
+
+def pool_table(snapshot: Snapshot) -> list[str]:
+    unreserved = snapshot.pool_usage(reservations=False)
+    rows: list[list[Cell]] = [
+        [name, Meter.of(pool, unreserved[name], words.size).draw(10), _over(pool.over_allocated)]
+        for name, pool in snapshot.pool_usage().items()
+    ]
+    if snapshot.info.terms.HasField("leased_ip"):
+        source = usage(snapshot.info.terms.leased_ip)
+        held = sum(each.leased_ips for each in snapshot.reservations.values())
+        ips = source._replace(free=max(source.free - held, 0))
+        if source.allocatable:
+            meter = Meter.of(ips, source, words.units)
+            rows.append(["leased IPs", meter.draw(10), _over(source.over_allocated)])
+    return table(["POOL", "FREE", ""], rows) if rows else []
+
+
+def _over(over_allocated: bool) -> Cell:
+    return styled("over-allocated", "yellow") if over_allocated else ""
+
+
+def _totals(snapshot: Snapshot, rows: list[_Row]) -> str:
+    serving = [row for row in rows if row.in_service]
+    parts = [words.count(len(rows), "node")]
+    if len(serving) < len(rows):
+        parts.append(f"{len(rows) - len(serving):,} out of service")
+    if snapshot.reservations:
+        parts.append(words.count(len(snapshot.reservations), "reservation"))
+    free = snapshot.free()
+    return (
+        f"{', '.join(parts)}. Free: {words.cores(free.cpu_millis)} CPU, "
+        f"{words.size(free.memory_bytes)} memory, {words.size(free.ephemeral_bytes)} disk, "
+        f"{words.units(free.gpus)} GPU."
+    )
+
+
+def _row(snapshot: Snapshot, name: str) -> _Row:
+    node = snapshot.nodes[name]
+    amounts = snapshot.usage(name)
+    unreserved = snapshot.usage(name, reservations=False) if name in snapshot.holds else amounts
+    meters: list[Meter | None] = list(map(Meter.of, amounts, unreserved, _WRITERS))
+    cards = Counter(
+        f"{card.name or card.vendor or 'unknown'} {card.memory_size}".strip()
+        for card in node.resources.gpu.info
+    )
+    fabric = node.capabilities.rdma_fabric
+    # Most nodes have neither GPUs nor RDMA, and a blank says so best.
+    if not (cards or amounts.gpu.allocatable or amounts.gpu.allocated):
+        meters[_GPU] = None
+    if not (fabric or amounts.rdma.allocatable or amounts.rdma.allocated):
+        meters[_RDMA] = None
+    model = ", ".join(kind if len(cards) == 1 else f"{n}x {kind}" for kind, n in cards.items())
+    remarks = _remarks(snapshot, name, unreserved)
+    return _Row(name, meters, model, fabric, remarks, snapshot.in_service(name))
+
+
+def _remarks(snapshot: Snapshot, name: str, amounts: NodeUsage) -> list[str]:
+    remarks = []
+    if detail := snapshot.details.get(name):
+        if not snapshot.in_service(name):
+            out = detail.out_of_service
+            cause = words.enum_words(OutOfServiceCause, out.cause)
+            remarks.append(f"out of service: {cause}" + (out.message and f" ({out.message})"))
+        for taint in detail.taints:
+            remarks.append(f"taint {taint.key}{taint.value and '='}{taint.value}:{taint.effect}")
+        if unhealthy := sum(device.unhealthy for device in detail.devices):
+            remarks.append(words.count(unhealthy, "unhealthy GPU"))
+        if detail.HasField("pods") and not usage(detail.pods).free:
+            remarks.append("at its pod limit")
+    for label, amount, write in zip(_LABELS, amounts, _WRITERS, strict=True):
+        if amount.over_allocated:
+            remarks.append(f"{label} over-allocated: {write(amount.allocated)} in use")
+    if held := sum(hold.replicas for hold in snapshot.holds.get(name, ())):
+        remarks.append(f"{words.count(held, 'replica')} reserved")
+    return remarks
+
+
+def _table(rows: list[_Row]) -> list[str]:
+    layout = _widest_layout(rows)
+
+    def cells(row: _Row) -> list[Cell]:
+        cpu, memory, disk, gpu, rdma = (
+            "" if meter is None or width is None else meter.draw(width)
+            for meter, width in zip(row.meters, layout, strict=True)
+        )
+        name = styled(row.name, None if row.in_service else "red")
+        return [name, cpu, memory, disk, gpu, row.model, rdma, row.fabric]
+
+    titles, *drawn = table(["NODE", *_LABELS[:_RDMA], "MODEL", "RDMA", "FABRIC"], map(cells, rows))
+    lines = [titles]
+    for row, line in zip(rows, drawn, strict=True):
+        lines.append(line)
+        if row.remarks:
+            lines += prose("; ".join(row.remarks), "  ^ ", "yellow" if row.in_service else "red")
+    return lines
+
+
+def _widest_layout(rows: list[_Row]) -> tuple[int | None, ...]:
+    figures = [
+        max((len(meter.figures) for meter in column if meter), default=0)
+        for column in zip(*(row.meters for row in rows), strict=True)
+    ]
+    texts = [
+        max(len(title), *map(len, column))
+        for title, column in (
+            ("NODE", [row.name for row in rows]),
+            ("MODEL", [row.model for row in rows]),
+            ("FABRIC", [row.fabric for row in rows]),
+        )
+        if any(column)
+    ]
+    for layout in _LAYOUTS:
+        widths = texts + [
+            max(len(label), text + (bar and bar + 1))
+            for label, text, bar in zip(_LABELS, figures, layout, strict=True)
+            if text and bar is not None
+        ]
+        if sum(widths) + len(GAP) * (len(widths) - 1) <= screen_width():
+            break
+    return layout

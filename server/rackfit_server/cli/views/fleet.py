@@ -1,0 +1,61 @@
+"""Every cluster in figures."""
+
+from rackfit import ClusterSummary, Fleet
+from rackfit_server.cli.views import words
+from rackfit_server.cli.views.text import Cell, prose, styled, table
+
+
+def fleet_view(fleet: Fleet) -> list[str]:
+    if not fleet.clusters:
+        return ["There are no clusters. Add one with `rackfit put FILE`."]
+    titles, *drawn = table(
+        ["CLUSTER", "NODES", "FREE CPU", "FREE MEMORY", "FREE GPU", "CHANGED", "SOURCE"],
+        map(_row, fleet.clusters),
+    )
+    lines = [titles]
+    for cluster, line in zip(fleet.clusters, drawn, strict=True):
+        lines.append(line)
+        if remarks := _remarks(cluster):
+            lines += prose(remarks, "  ^ ", "red" if cluster.info.source.stale else "yellow")
+    if fleet.gpus:
+        rows = [
+            [
+                words.gpu_kind(each.sku),
+                words.units(each.free),
+                f"{each.installed}",
+                f"{each.clusters}",
+            ]
+            for each in fleet.gpus
+        ]
+        lines += ["", *table(["GPU", "FREE", "INSTALLED", "CLUSTERS WITH SOME FREE"], rows)]
+    return lines
+
+
+def _row(cluster: ClusterSummary) -> list[Cell]:
+    source, free = cluster.info.source, cluster.free
+    changed = source.HasField("update_time")
+    return [
+        styled(cluster.header.cluster_name, "red" if source.stale else None),
+        str(cluster.nodes),
+        words.cores(free.cpu_millis),
+        words.size(free.memory_bytes),
+        words.units(free.gpus),
+        f"{words.span(words.seconds_since(source.update_time))} ago" if changed else "never",
+        words.origin(source),
+    ]
+
+
+def _remarks(cluster: ClusterSummary) -> str:
+    out, over, held = (
+        cluster.nodes_out_of_service,
+        cluster.nodes_over_allocated,
+        cluster.reservations,
+    )
+    remarks = [
+        words.trouble(cluster.info.source),
+        "usage unknown" if cluster.info.usage_unknown else "",
+        f"{words.count(out, 'node')} out of service" if out else "",
+        f"{words.count(over, 'node')} over-allocated" if over else "",
+        words.count(held, "reservation") if held else "",
+    ]
+    return "; ".join(filter(None, remarks))

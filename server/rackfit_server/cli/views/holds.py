@@ -1,0 +1,43 @@
+"""Reservations and what they hold."""
+
+from collections.abc import Sequence
+
+from rackfit import Reservation, ReservationState
+from rackfit._amounts import held_amounts
+from rackfit_server.cli.views import words
+from rackfit_server.cli.views.as_json import exact, print_json
+from rackfit_server.cli.views.text import Cell, show, styled, table
+
+_MOST_NODES = 3
+
+
+def reservation_table(reservations: Sequence[Reservation]) -> list[str]:
+    titles = ["RESERVATION", "STATE", "ENDS IN", "HELD", "CPU", "MEMORY", "GPU", "NODES"]
+    return table(titles, map(_row, reservations))
+
+
+def print_reservation(reservation: Reservation, as_json: bool) -> None:
+    if as_json:
+        print_json(exact(reservation))
+    else:
+        show(reservation_table([reservation]))
+
+
+def _row(reservation: Reservation) -> list[Cell]:
+    holds = reservation.holds
+    cpu, memory, _, gpus, _ = held_amounts(holds)
+    held = sum(hold.replicas for hold in holds)
+    nodes = list(dict.fromkeys(hold.node for hold in holds if hold.replicas))
+    more = f" +{len(nodes) - _MOST_NODES}" if len(nodes) > _MOST_NODES else ""
+    broken = reservation.state == ReservationState.RESERVATION_STATE_BROKEN
+    expires = reservation.HasField("expire_time")
+    return [
+        reservation.reservation_id,
+        styled(words.enum_words(ReservationState, reservation.state), "red" if broken else None),
+        words.span(-words.seconds_since(reservation.expire_time)) if expires else "",
+        f"{held}/{held + sum(hold.handed_over for hold in holds)}",
+        words.cores(cpu) if cpu else "",
+        words.size(memory) if memory else "",
+        words.units(gpus) if gpus else "",
+        ",".join(nodes[:_MOST_NODES]) + more,
+    ]

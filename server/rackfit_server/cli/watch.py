@@ -1,0 +1,84 @@
+"""`rackfit watch`."""
+
+import time
+from collections.abc import Iterator
+
+import click
+
+from rackfit import Change, RackfitError, Reservation
+from rackfit._replay import Held, Replay
+from rackfit_server.cli.connection import Connection, connection_options
+from rackfit_server.cli.terminal import warn
+from rackfit_server.cli.views import words
+from rackfit_server.cli.views.as_json import exact, print_json
+from rackfit_server.cli.views.cluster import cluster_view, heading, node_table, pool_table
+from rackfit_server.cli.views.holds import reservation_table
+from rackfit_server.cli.views.text import prose, show, styled
+
+
+@click.command()
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print each event as a line of protobuf JSON."
+)
+@connection_options
+def watch(as_json: bool, connection: Connection) -> None:
+    """Follow a cluster as it changes: all of it, then what changed.
+
+    It reconnects and resumes until you stop it.
+    """
+    lost = False
+
+    def on_lost(error: RackfitError) -> None:
+        nonlocal lost
+        if not lost:
+            warn(f"{error}; reconnecting")
+        lost = True
+
+    printer = _Printer()
+    with connection.client() as client, client.watch(on_lost=on_lost) as events:
+        for event in events:
+            if lost:
+                click.echo("Reconnected.", err=True)
+                lost = False
+            if not as_json:
+                printer.print(printer.replay.apply(event))
+            elif not event.HasField("heartbeat"):
+                print_json(exact(event), one_line=True)
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.replay = Replay()
+        self._reservations: dict[str, bytes] = {}
+
+    def print(self, change: Change | None) -> None:
+        if change is None:
+            return
+        held = self.replay.held
+        if change.reset:
+            show([*cluster_view(held.snapshot()), ""])
+        else:
+            show([*self._changed(change, held), ""])
+        self._reservations = dict(held.reservations)
+
+    def _changed(self, change: Change, held: Held) -> Iterator[str]:
+        # A reservation changes what is free on the nodes that it held, and on those it now holds.
+        touched = [
+            hold.node
+            for name in (*change.reservations, *change.removed_reservations)
+            for kept in (self._reservations, held.reservations)
+            for hold in Reservation.FromString(kept.get(name, b"")).holds
+        ]
+        part = held.select([*change.nodes, *touched]).snapshot()
+        yield styled(f"{time.strftime('%X')} revision {change.header.revision}", bold=True).text
+        if change.info and (words.trouble(part.info.source) or not part.nodes):
+            yield from heading(part)
+        if change.removed_nodes:
+            yield from prose(", ".join(change.removed_nodes), "Removed: ")
+        if change.removed_reservations:
+            yield from prose(", ".join(change.removed_reservations), "Reservations ended: ")
+        if change.reservations:
+            yield from reservation_table([part.reservations[n] for n in change.reservations])
+        yield from node_table(part)
+        if change.pools:
+            yield from pool_table(part) or ["There are no storage pools."]
