@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from rackfit._errors import InvalidRequestError, Violation
+from rackfit_server.formats.keys import resembling
 from rackfit_server.formats.yaml_tree import Container, Document
 from rackfit_server.sdl import limits
 
@@ -116,8 +117,6 @@ def _in_file_order(found: list[Violation]) -> list[Violation]:
 def _suggestion(guess: Guess | None) -> str:
     if guess is None:
         return ""
-    from difflib import get_close_matches  # A file without faults starts faster without it.
-
-    choices = {choice.lower()[:64]: choice for choice in islice(guess.choices, _MOST_CHOICES)}
-    close = get_close_matches(guess.word.strip().lower()[:64], choices, n=1, cutoff=0.65)
-    return f"; did you mean {show(choices[close[0]])}?" if close else ""
+    choices = islice(guess.choices, _MOST_CHOICES)
+    meant = resembling(guess.word, [name for name in choices if _SHOWABLE.fullmatch(name)])
+    return f"; did you mean {show(meant)}?" if meant else ""

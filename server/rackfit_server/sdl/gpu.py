@@ -58,9 +58,9 @@ def _cards(reader: Reader, attributes: Mapping) -> set[str]:
         models = reader.mappings(vendors, name, _MODEL_KEYS)
         if len(keys) + len(models) > limits.GPU_MODELS:
             raise reader.refusal(vendors, name, f"over the limit of {limits.GPU_MODELS} GPU models")
-        for model in models or [None]:
-            key = f"vendor/{name.lower()}/model/{'*' if model is None else _card(reader, model)}"
-            at, field = (vendors, name) if model is None else (model, "model")
+        for model in models or [NOTHING]:
+            key = f"vendor/{name.lower()}/model/{'*' if model is NOTHING else _card(reader, model)}"
+            at, field = (vendors, name) if model is NOTHING else (model, "model")
             if not _ATTRIBUTE_KEY.fullmatch(key):
                 cause = (
                     f"{show(key)} is no attribute key: use letters, digits, `.`, `-` and `_`, "

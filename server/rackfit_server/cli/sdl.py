@@ -1,0 +1,47 @@
+"""`rackfit sdl`."""
+
+import click
+
+from rackfit._errors import InvalidRequestError
+from rackfit_server.cli.terminal import BAD_INPUT, complain, plain, warn
+from rackfit_server.formats.documents import display_name, read_text
+from rackfit_server.sdl import compile_sdl, limits
+
+_UTF8_BYTES = 4
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@click.option(
+    "--print",
+    "form",
+    type=click.Choice(["hash", "manifest", "groups"], case_sensitive=False),
+    default="hash",
+    show_default=True,
+    help="The version hash, the JSON that it is the hash of, or the GroupSpecs as JSON.",
+)
+@click.pass_context
+def sdl(context: click.Context, files: tuple[str, ...], form: str) -> None:
+    """Compile Akash SDL files. A FILE of - is standard input.
+
+    Prints `HASH  PATH`, or one JSON document, for each file. A manifest holds the file's
+    credentials and env values. A bad file is reported, the rest go on, and the exit status is 2.
+    """
+    status = 0
+    for path in files:
+        try:
+            text = read_text(path, limits.YAML.characters * _UTF8_BYTES)
+            compiled = compile_sdl(text, plain(display_name(path)))
+        except InvalidRequestError as error:
+            complain(error)
+            status = BAD_INPUT
+            continue
+        for warning in compiled.warnings:
+            warn(warning)
+        if form == "hash":
+            click.echo(f"{compiled.hash}  {plain(path)}")
+        else:
+            document = compiled.manifest_json if form == "manifest" else compiled.groups_json
+            # As bytes, so that they are the ones hashed whatever the locale.
+            click.echo(document.encode())
+    context.exit(status)
