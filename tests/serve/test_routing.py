@@ -31,13 +31,13 @@ Code = grpc.StatusCode
 @asynccontextmanager
 async def serving(warm=True, **methods):
     recorded = []
-    router = Router(
-        Access(Role.WRITE), lambda method: lambda code, _: recorded.append((method.name, code))
-    )
+    meter = SimpleNamespace(recorder=lambda m: lambda code, _: recorded.append((m.name, code)))
+    router = Router(Access(Role.WRITE), meter)
     if warm:
         router.kernel_is_warm()
     servicer = SimpleNamespace(**{m.name: methods.get(m.name) for m in SERVICE.methods})
-    status = health.Health([SERVICE.full_name])
+    status = health.Health()
+    status.cover([SERVICE.full_name])
     listener = Listener("127.0.0.1:0", router)
     await listener.start([(SERVICE, servicer), (health.SERVICE, status)])
     options = [("grpc.max_metadata_size", 8192), ("grpc.absolute_max_metadata_size", 8192)]

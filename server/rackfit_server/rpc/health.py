@@ -19,10 +19,13 @@ _Reply = health_pb2.HealthCheckResponse
 class Health:
     """grpcio's own servicer cannot hand its stream to the router, which must end it on stopping."""
 
-    def __init__(self, services: Iterable[str]) -> None:
+    def __init__(self) -> None:
         self.serving = False
-        self._names = {"", *services}
+        self._names = {""}
         self._changed = asyncio.Event()
+
+    def cover(self, services: Iterable[str]) -> None:
+        self._names.update(services)
 
     def set(self, serving: bool) -> None:
         if serving != self.serving:

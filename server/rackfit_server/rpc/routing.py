@@ -10,7 +10,7 @@ import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from time import perf_counter
-from typing import Any
+from typing import Any, Protocol
 
 import grpc
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
@@ -25,6 +25,11 @@ log = logging.getLogger(__name__)
 Recorder = Callable[[grpc.StatusCode, float], None]
 """Takes the status and the seconds of each call to one method."""
 
+
+class Meter(Protocol):
+    def recorder(self, method: MethodDescriptor) -> Recorder: ...
+
+
 _Handler = Callable[[Any, Any], Awaitable[Any]]
 
 # Called too early, these would load the kernel on the event loop and stall every other call.
@@ -38,12 +43,10 @@ _CANCELLED = grpc.StatusCode.CANCELLED
 class Router:
     """Builds handlers, and knows the calls that are in them."""
 
-    def __init__(
-        self, access: Access, recorder: Callable[[MethodDescriptor], Recorder] | None = None
-    ) -> None:
+    def __init__(self, access: Access, meter: Meter | None = None) -> None:
         self.unary_calls = 0
         self._access = access
-        self._recorder = recorder
+        self._meter = meter
         self._streams: set[asyncio.Timeout] = set()
         self._warm = False
         self._stopping = False
@@ -78,7 +81,7 @@ class Router:
 
     def _wrap(self, method: MethodDescriptor, inner: _Handler) -> _Handler:
         guard = self._access.guard(method)
-        record = self._recorder(method) if self._recorder else None
+        record = self._meter.recorder(method) if self._meter else None
 
         async def handle(data: Any, context: Any) -> Any:
             started = perf_counter()
@@ -101,7 +104,7 @@ class Router:
             finally:
                 if record:
                     record(code, perf_counter() - started)
-            await context.abort(*refused)
+            return await context.abort(*refused)
 
         return handle
 

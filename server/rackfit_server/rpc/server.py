@@ -62,9 +62,11 @@ class Listener:
         """Take no new calls, end the streams, and let unary calls finish."""
         stopped = asyncio.ensure_future(self._server.stop(STOP_SECONDS))
         self._router.stop()
-        while self._router.unary_calls and not stopped.done():
-            await asyncio.wait([stopped], timeout=0.05)
-        # A reader that has stalled never takes its status, so it must not get the whole grace.
-        await asyncio.wait([stopped], timeout=_FLUSH_SECONDS)
-        await self._server.stop(None)
-        await stopped
+        try:
+            while self._router.unary_calls and not stopped.done():
+                await asyncio.wait([stopped], timeout=0.05)
+            # A reader that has stalled never takes its status, so it must not get the whole grace.
+            await asyncio.wait([stopped], timeout=_FLUSH_SECONDS)
+        finally:
+            await self._server.stop(None)
+            await stopped

@@ -1,0 +1,111 @@
+"""Reading a config file into settings, guided by their types."""
+
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from google.protobuf.message import Message
+from msgspec import inspect
+
+from rackfit._errors import InvalidRequestError
+from rackfit_server.formats import values
+from rackfit_server.formats.documents import display_name, parse_documents, read_text
+from rackfit_server.formats.keys import fold, unknown_key
+from rackfit_server.formats.messages import to_message
+from rackfit_server.formats.values import BadValueError, expected
+
+CONFIG_BYTES = 32 * 2**20
+
+S = TypeVar("S", bound=msgspec.Struct)
+_Steps = tuple[str | int, ...]
+
+
+def read_config(kind: type[S], path: Path) -> S:
+    """Keys may be in any case, with `-` or `_`. Relative paths start at the file's folder."""
+    name = display_name(path)
+    documents = parse_documents(read_text(path, CONFIG_BYTES), name)
+    if len(documents) > 1:
+        raise InvalidRequestError.at(name, f"holds {len(documents)} documents; a config is one")
+    reader = _Reader(name, path.parent)
+    settings: S = reader.read(inspect.type_info(kind), documents[0] if documents else {}, ())
+    return settings
+
+
+class _Reader:
+    def __init__(self, filename: str, folder: Path) -> None:
+        self._filename = filename
+        self._folder = folder
+
+    def read(self, kind: inspect.Type, value: Any, steps: _Steps) -> Any:
+        try:
+            return self._value(kind, value, steps)
+        except BadValueError as fault:
+            raise fault.under(*steps).at(self._filename) from None
+
+    def _value(self, kind: inspect.Type, value: Any, steps: _Steps) -> Any:
+        match _required(kind):
+            case inspect.StructType() as struct:
+                return self._struct(struct, value, steps)
+            case inspect.DictType(value_type=inner):
+                if not isinstance(value, dict):
+                    raise expected("a mapping", value)
+                return self._mapping(inner, value, steps)
+            case inspect.VarTupleType(item_type=inner):
+                items = value if isinstance(value, list) else [value]
+                return tuple(self.read(inner, item, (*steps, n)) for n, item in enumerate(items))
+            case inspect.LiteralType(values=choices):
+                if (word := values.text(value).lower()) not in choices:
+                    raise expected(f"one of {', '.join(map(repr, choices))}", value)
+                return word
+            case inspect.CustomType(cls=message) if issubclass(message, Message):
+                return to_message(message, value, self._filename, path=steps)
+            case inspect.CustomType():
+                if not (written := values.text(value)):
+                    raise expected("a path", value)
+                return self._folder / Path(written).expanduser()
+            case inspect.BoolType():
+                return values.boolean(value)
+            case inspect.IntType():
+                return values.integer(value, 0, 2**31 - 1)
+            case inspect.FloatType():
+                return values.real(value)
+        return values.text(value)
+
+    def _mapping(self, kind: inspect.Type, entries: dict[str, Any], steps: _Steps) -> Any:
+        done = {key.strip(): self.read(kind, item, (*steps, key)) for key, item in entries.items()}
+        if len(done) < len(entries):
+            raise BadValueError("two keys differ only in the spaces around them")
+        return done
+
+    def _struct(self, kind: inspect.StructType, value: Any, steps: _Steps) -> Any:
+        fields = {fold(field.name): field for field in kind.fields}
+        needed = [field.name for field in kind.fields if field.required]
+        # `kubernetes:` and `kubernetes: true` ask for the defaults; `follow: X` gives the address.
+        if value is None or value is True:
+            value = {}
+        elif len(needed) == 1 and isinstance(value, str):
+            value = {needed[0]: value}
+        elif not isinstance(value, dict):
+            raise expected(f"a mapping of {', '.join(f.name for f in kind.fields)}", value)
+        given = {}
+        for key, item in value.items():
+            if not (field := fields.get(fold(key))):
+                raise BadValueError(unknown_key(key, (f.name for f in kind.fields)))
+            if field.name in given:
+                raise BadValueError(f"{field.name} is given twice")
+            if item is not None or isinstance(_required(field.type), inspect.StructType):
+                given[field.name] = self.read(field.type, item, (*steps, key))
+        if missing := [name for name in needed if name not in given]:
+            raise BadValueError(f"{missing[0]} is missing")
+        try:
+            return kind.cls(**given)
+        except ValueError as error:
+            raise BadValueError(str(error)) from None
+
+
+def _required(kind: inspect.Type) -> inspect.Type:
+    """The type of a value that is present. Of several, text can hold any."""
+    if not isinstance(kind, inspect.UnionType):
+        return kind
+    choices = [each for each in kind.types if not isinstance(each, inspect.NoneType)]
+    return choices[0] if len(choices) == 1 else inspect.StrType()

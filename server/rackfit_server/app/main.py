@@ -1,0 +1,176 @@
+"""Putting the server together, running it, and taking it apart in the reverse order."""
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, aclosing, closing, suppress
+from typing import Protocol
+
+import uvloop
+
+from rackfit_proto.rackfit.v1 import cluster_pb2 as pb
+from rackfit_server.answers.desk import Desk
+from rackfit_server.app import sourcing
+from rackfit_server.app.addresses import Address
+from rackfit_server.app.credentials import load_access, load_tls
+from rackfit_server.app.metrics import Metrics
+from rackfit_server.app.settings import Settings
+from rackfit_server.app.supervision import Supervisor
+from rackfit_server.app.tuning import freeze_heap, tune_process
+from rackfit_server.fit.warmup import warm_up
+from rackfit_server.rpc import health
+from rackfit_server.rpc.reflection import reflection_servicers
+from rackfit_server.rpc.routing import Router
+from rackfit_server.rpc.server import Listener
+from rackfit_server.rpc.servicers import servicers
+from rackfit_server.state.clusters import Clusters
+from rackfit_server.store.contract import Store
+from rackfit_server.store.opening import open_store
+
+log = logging.getLogger(__name__)
+
+_KUBERNETES_WAIT_SECONDS = 10.0
+_STORE_POLL_SECONDS = 0.1
+
+
+class Announcer(Protocol):
+    """Tells whoever started the server how far it has got."""
+
+    def listening(self, address: Address) -> None: ...
+
+    def ready(self, address: Address, cluster_names: list[str]) -> None: ...
+
+
+def run_server(settings: Settings, announcer: Announcer) -> None:
+    """Serve until SIGTERM or SIGINT. A setting or file that is bad raises a RackfitError."""
+    tune_process()
+    app = _App(settings, announcer)
+    with suppress(asyncio.CancelledError):
+        uvloop.run(app.run())
+    log.info("stopped")
+    if app.warming:
+        # A compile cannot be interrupted, and Python would wait for its thread.
+        logging.shutdown()
+        os._exit(0)
+
+
+class _App:
+    def __init__(self, settings: Settings, announcer: Announcer) -> None:
+        self.warming = False
+        self._settings = settings
+        self._announcer = announcer
+        self._address = Address.parse(settings.listen, "--listen")
+        self._tls = load_tls(settings.tls)
+        self._access = load_access(settings.access, settings.tls, self._address)
+        self._address.check_free("--listen")
+        self._probe_address = _extra_address(settings.health_listen, "--health-listen")
+        self._metrics_address = _extra_address(settings.metrics, "--metrics")
+        self._inlets = sourcing.prepare_inlets(settings)
+        self._health = health.Health()
+        self._supervisor = Supervisor()
+
+    async def run(self) -> None:
+        """A signal cancels this. A second one cuts short the wait for calls to finish."""
+        task = asyncio.current_task()
+        assert task is not None
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        async with AsyncExitStack() as stack:
+            clusters = await self._open_state(stack)
+            await self._open_probe_port(stack)
+            router = Router(self._access, self._open_metrics(stack, clusters))
+            address = await self._listen(stack, clusters, router)
+            stack.callback(self._health.set, False)
+            stack.callback(log.info, "stopping")
+
+            await self._warm_up()
+            router.kernel_is_warm()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_KUBERNETES_WAIT_SECONDS):
+                    await sourcing.first_answers(clusters, [pb.SOURCE_KIND_KUBERNETES])
+            freeze_heap()
+            names = [summary.header.cluster_name for summary in clusters.summaries()]
+            await self._follow_store(clusters.store, lambda: self._announcer.ready(address, names))
+
+    async def _open_state(self, stack: AsyncExitStack) -> Clusters:
+        settings = self._settings
+        store = open_store(settings.store, settings.data, settings.etcd)
+        stack.push_async_callback(store.close)
+        clusters = Clusters(store, stale_after=settings.stale_after)
+        await clusters.open()
+        await stack.enter_async_context(aclosing(self._supervisor))
+        self._supervisor.start("housekeeping", clusters.run)
+        return clusters
+
+    async def _open_probe_port(self, stack: AsyncExitStack) -> None:
+        if self._probe_address:
+            listener = Listener(str(self._probe_address), Router(self._access))
+            await listener.start([(health.SERVICE, self._health)])
+            stack.push_async_callback(listener.stop)
+            address = self._probe_address._replace(port=listener.port)
+            log.info("health port open", extra={"address": str(address)})
+
+    def _open_metrics(self, stack: AsyncExitStack, clusters: Clusters) -> Metrics | None:
+        if not self._metrics_address:
+            return None
+        metrics = Metrics(clusters, self._health, self._supervisor)
+        address = stack.enter_context(metrics.exposed(self._metrics_address))
+        log.info("metrics port open", extra={"address": str(address)})
+        return metrics
+
+    async def _listen(self, stack: AsyncExitStack, clusters: Clusters, router: Router) -> Address:
+        settings = self._settings
+        listener = Listener(str(self._address), router, self._tls)
+        inlets = self._inlets or sourcing.fallback_inlets(settings, clusters)
+        hub = sourcing.start_sources(inlets, clusters, self._supervisor, settings.stale_after)
+        await sourcing.first_answers(clusters, [pb.SOURCE_KIND_FILE, pb.SOURCE_KIND_HOST])
+
+        desk = stack.enter_context(closing(Desk(clusters, searches=settings.searches)))
+        services = [*servicers(clusters, desk, hub.report, settings.akash_operator)]
+        self._health.cover(service.full_name for service, _ in services)
+        services.append((health.SERVICE, self._health))
+        await listener.start(services + reflection_servicers(each for each, _ in services))
+        stack.push_async_callback(listener.stop)
+
+        address = self._address._replace(port=listener.port)
+        log.info("listening", extra={"address": str(address), "tls": bool(self._tls)})
+        self._announcer.listening(address)
+        return address
+
+    async def _warm_up(self) -> None:
+        def on_compile() -> None:
+            log.info("compiling the fit kernel; this happens once, and fits wait for it")
+
+        self.warming = True
+        thread = ThreadPoolExecutor(1, "warm-up")
+        warming = thread.submit(warm_up, on_compile)
+        thread.shutdown(wait=False)
+        await asyncio.wrap_future(warming)
+        self.warming = False
+
+    async def _follow_store(self, store: Store, announce: Callable[[], None]) -> None:
+        """Keep health equal to the store's, and announce the first time that it is well."""
+        announced = False
+        while True:
+            error = store.error
+            if self._health.serving == bool(error):
+                self._health.set(not error)
+                if error:
+                    log.error("not serving: the store is lost", extra={"error": error})
+                else:
+                    log.info("serving")
+                if not announced:
+                    announce()
+                    announced = True
+            await asyncio.sleep(_STORE_POLL_SECONDS)
+
+
+def _extra_address(text: str | None, setting: str) -> Address | None:
+    if not text:
+        return None
+    address = Address.parse(text, setting)
+    address.check_free(setting)
+    return address

@@ -1,0 +1,131 @@
+"""Prometheus metrics. No label holds a user's text, so their number is fixed."""
+
+import asyncio
+from collections import Counter as Tally
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from time import time
+
+import grpc
+from google.protobuf.descriptor import MethodDescriptor
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.exposition import start_http_server
+from prometheus_client.registry import Collector
+
+from rackfit_proto.rackfit.v1.cluster_pb2 import Amounts, ClusterSummary, SourceKind
+from rackfit_server.app.addresses import Address
+from rackfit_server.app.supervision import Supervisor
+from rackfit_server.rpc.health import Health
+from rackfit_server.rpc.routing import Recorder
+from rackfit_server.state.clusters import Clusters
+
+_BUCKETS = (0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
+_SCRAPE_SECONDS = 10
+
+
+class Metrics(Collector):
+    """Make it on the event loop. Scrapes arrive on other threads, and read the state there."""
+
+    def __init__(self, clusters: Clusters, health: Health, supervisor: Supervisor) -> None:
+        self._clusters = clusters
+        self._health = health
+        self._supervisor = supervisor
+        self._loop = asyncio.get_running_loop()
+        self._registry = registry = CollectorRegistry()
+        self._calls = Counter(
+            "rackfit_calls", "Calls that have ended.", ["method", "code"], registry=registry
+        )
+        self._seconds = Histogram(
+            "rackfit_call_seconds",
+            "Time in the handler of a unary call.",
+            ["method"],
+            buckets=_BUCKETS,
+            registry=registry,
+        )
+        ProcessCollector(registry=registry)
+        registry.register(self)
+
+    @contextmanager
+    def exposed(self, address: Address) -> Iterator[Address]:
+        server, _ = start_http_server(address.port, address.host, self._registry)
+        with server:
+            try:
+                yield address._replace(port=server.server_port)
+            finally:
+                server.shutdown()
+
+    def recorder(self, method: MethodDescriptor) -> Recorder:
+        name = f"{method.containing_service.full_name}/{method.name}"
+        seconds = None if method.server_streaming else self._seconds.labels(name)
+        calls = cache(lambda code: self._calls.labels(name, code.name))
+
+        def record(code: grpc.StatusCode, elapsed: float) -> None:
+            calls(code).inc()
+            if seconds:
+                seconds.observe(elapsed)
+
+        return record
+
+    def collect(self) -> list[Metric]:
+        return asyncio.run_coroutine_threadsafe(self._state(), self._loop).result(_SCRAPE_SECONDS)
+
+    async def _state(self) -> list[Metric]:
+        summaries = self._clusters.summaries()
+        sources = [summary.info.source for summary in summaries]
+        lost = [s.lost_time.ToNanoseconds() / 1e9 for s in sources if s.HasField("lost_time")]
+        gauges = {
+            "serving": ("1 while health is SERVING.", self._health.serving),
+            "store_healthy": ("1 while the store is in contact.", not self._clusters.store.error),
+            "watchers": ("Open inventory streams.", self._clusters.watchers),
+            "reservations": ("Reservations held.", sum(s.reservations for s in summaries)),
+            "nodes": ("Nodes in all clusters.", sum(s.nodes for s in summaries)),
+            "nodes_out_of_service": (
+                "Nodes that are cordoned, not ready or stale.",
+                sum(s.nodes_out_of_service for s in summaries),
+            ),
+            "nodes_over_allocated": (
+                "Nodes with more allocated than allocatable.",
+                sum(s.nodes_over_allocated for s in summaries),
+            ),
+            "source_lost_seconds": (
+                "How long the longest-lost source has been lost.",
+                time() - min(lost) if lost else 0,
+            ),
+        }
+        return [
+            *(GaugeMetricFamily(f"rackfit_{name}", *gauge) for name, gauge in gauges.items()),
+            CounterMetricFamily(
+                "rackfit_job_restarts",
+                "Crashes of sources and other jobs.",
+                self._supervisor.restarts,
+            ),
+            _clusters_by_state(summaries),
+            _free(summaries),
+        ]
+
+
+def _clusters_by_state(summaries: list[ClusterSummary]) -> Metric:
+    family = GaugeMetricFamily(
+        "rackfit_clusters", "Clusters, by their source and its state.", labels=["source", "state"]
+    )
+    counts = Tally(
+        (source.kind, "stale" if source.stale else "error" if source.last_error else "fresh")
+        for source in (summary.info.source for summary in summaries)
+    )
+    for name, kind in SourceKind.items()[1:]:
+        for state in ("fresh", "error", "stale"):
+            label = name.removeprefix("SOURCE_KIND_").lower()
+            family.add_metric([label, state], counts[kind, state])
+    return family
+
+
+def _free(summaries: list[ClusterSummary]) -> Metric:
+    family = GaugeMetricFamily(
+        "rackfit_free", "Free in clusters that are fresh and know their usage.", labels=["resource"]
+    )
+    known = [s.free for s in summaries if not (s.info.source.stale or s.info.usage_unknown)]
+    for field in Amounts.DESCRIPTOR.fields:
+        family.add_metric([field.name], sum(getattr(free, field.name) for free in known))
+    return family

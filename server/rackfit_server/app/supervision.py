@@ -1,0 +1,56 @@
+"""Background work that must never stop in silence."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from time import monotonic
+
+log = logging.getLogger(__name__)
+
+_FIRST_PAUSE_SECONDS = 0.25
+_LONGEST_PAUSE_SECONDS = 30.0
+
+
+class Supervisor:
+    """Runs jobs until it is closed, and starts one again when it ends or crashes."""
+
+    def __init__(self) -> None:
+        self.restarts = 0
+        self._tasks: list[asyncio.Task[None]] = []
+
+    def start(
+        self,
+        name: str,
+        job: Callable[[], Awaitable[None]],
+        on_crash: Callable[[str], None] | None = None,
+    ) -> None:
+        self._tasks.append(asyncio.create_task(self._keep(name, job, on_crash), name=name))
+
+    async def aclose(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _keep(
+        self, name: str, job: Callable[[], Awaitable[None]], on_crash: Callable[[str], None] | None
+    ) -> None:
+        keeper = asyncio.current_task()
+        assert keeper is not None
+        pause = _FIRST_PAUSE_SECONDS
+        while True:
+            started = monotonic()
+            try:
+                # In its own task, so that a job which cancels itself is told from a shutdown.
+                await asyncio.ensure_future(job())
+                raise RuntimeError("the job returned")
+            except (Exception, asyncio.CancelledError) as error:
+                if keeper.cancelling():
+                    raise
+                log.exception("a job crashed and will start again", extra={"job": name})
+                if on_crash:
+                    on_crash(f"the source crashed ({type(error).__name__}); see the server's log")
+            self.restarts += 1
+            if monotonic() - started > _LONGEST_PAUSE_SECONDS:
+                pause = _FIRST_PAUSE_SECONDS
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)

@@ -1,0 +1,185 @@
+"""`rackfit serve`: run the server."""
+
+import json
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from rackfit_server.cli.options.files import _name_and_path, assume_empty_option
+from rackfit_server.cli.options.times import Seconds
+
+if TYPE_CHECKING:
+    from rackfit_server.app.addresses import Address
+    from rackfit_server.app.settings import ClusterSettings, Settings
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.option("--config", type=_FILE, help="YAML or JSON with any of these. Flags override it.")
+@click.option(
+    "--listen", metavar="HOST:PORT", help="Port 0 takes a free one.  [default: 127.0.0.1:8081]"
+)
+@click.option(
+    "--data",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where pushed clusters and reservations are kept.  [default: ~/.local/share/rackfit]",
+)
+@click.option("--store", metavar="etcd://HOST:PORT,...", help="Keep them in etcd, for replicas.")
+@click.option(
+    "--inventory",
+    "-i",
+    multiple=True,
+    metavar="[NAME=]FILE",
+    help="Serve a file, and reload it when it changes. Repeatable.",
+)
+@click.option("--kubernetes", is_flag=True, help="Watch Kubernetes, as the cluster `default`.")
+@click.option("--kubeconfig", type=_FILE, help="Implies --kubernetes.  [default: as kubectl]")
+@click.option(
+    "--follow",
+    multiple=True,
+    metavar="[NAME=]ADDRESS",
+    help="Follow an Akash operator, a provider (https://HOST) or a rackfit. Repeatable.",
+)
+@click.option("--no-host", is_flag=True, help="With no source, start empty and wait for pushes.")
+@click.option(
+    "--akash-operator",
+    is_flag=True,
+    help="Stand in for Akash's inventory operator: label nodes, and send absent amounts as 0.",
+)
+@assume_empty_option
+@click.option(
+    "--stale-after",
+    type=Seconds(),
+    metavar="SECONDS",
+    help="How long a lost source is still trusted.  [default: 30]",
+)
+@click.option("--searches", type=int, help="Hard searches to run at once.  [default: 2 to 8]")
+@click.option("--tls-cert", type=_FILE, help="The server's certificate chain, as PEM.")
+@click.option("--tls-key", type=_FILE, help="That certificate's key.")
+@click.option("--tls-client-ca", type=_FILE, help="Require a certificate from this authority.")
+@click.option(
+    "--writer",
+    "access_writers",
+    multiple=True,
+    metavar="NAME",
+    help="Let the client certificate with this name write. Repeatable.",
+)
+@click.option(
+    "--read-token-file",
+    "access_read_token_file",
+    type=_FILE,
+    help="Tokens that may read, one to a line. Also $RACKFIT_READ_TOKEN.",
+)
+@click.option(
+    "--write-token-file",
+    "access_write_token_file",
+    type=_FILE,
+    help="Tokens that may read and write. Also $RACKFIT_WRITE_TOKEN.",
+)
+@click.option(
+    "--public-reads",
+    "access_public_reads",
+    is_flag=True,
+    help="Let anyone read. Writes then need credentials.",
+)
+@click.option("--health-listen", metavar="HOST:PORT", help="Also serve health here, without TLS.")
+@click.option("--metrics", metavar="HOST:PORT", help="Serve Prometheus metrics here.")
+@click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    help="[default: info]",
+)
+@click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"], case_sensitive=False),
+    help="[default: text]",
+)
+def serve(
+    config: Path | None,
+    inventory: tuple[str, ...],
+    kubernetes: bool,
+    kubeconfig: Path | None,
+    follow: tuple[str, ...],
+    **flags: Any,
+) -> None:
+    """Serve inventory and answer fit queries, until stopped.
+
+    With no source it serves this machine. A source with no NAME feeds the cluster `default`.
+    Any other name takes pushes, from `rackfit put` or from `rackfit agent`.
+    """
+    from rackfit_server.app.config_file import read_config
+    from rackfit_server.app.logs import configure_logs
+    from rackfit_server.app.settings import Settings, with_flags
+
+    settings = read_config(Settings, config) if config else Settings()
+    settings = with_flags(settings, flags, _sources(inventory, kubernetes, kubeconfig, follow))
+    configure_logs(settings.log.level, settings.log.format)
+
+    from rackfit_server.app.main import run_server
+
+    run_server(settings, _Announcer(settings))
+
+
+def _sources(
+    inventory: tuple[str, ...], kubernetes: bool, kubeconfig: Path | None, follow: tuple[str, ...]
+) -> Iterator[tuple[str, "ClusterSettings"]]:
+    from rackfit_server.app.settings import DEFAULT_CLUSTER, ClusterSettings
+    from rackfit_server.sources.kubernetes.settings import KubernetesSettings
+    from rackfit_server.sources.peers import PeerSettings
+
+    for name, path in map(_name_and_path, inventory):
+        yield name, ClusterSettings(inventory=Path(path).expanduser())
+    if kubernetes or kubeconfig:
+        yield DEFAULT_CLUSTER, ClusterSettings(kubernetes=KubernetesSettings(kubeconfig=kubeconfig))
+    for text in follow:
+        name, equals, address = text.partition("=")
+        if not equals or "?" in name:
+            name, address = DEFAULT_CLUSTER, text
+        yield name, ClusterSettings(follow=PeerSettings.from_address(address))
+
+
+class _Announcer:
+    """Speaks on stdout, so that stderr holds nothing but log records."""
+
+    def __init__(self, settings: "Settings") -> None:
+        self._tls = bool(settings.tls.cert)
+
+    def listening(self, address: "Address") -> None:
+        _say(f"Listening on {address}")
+
+    def ready(self, address: "Address", cluster_names: list[str]) -> None:
+        commands = self._commands(str(address.local), cluster_names)
+        _say("\n  ".join(["Ready. Try:", *map(shlex.join, commands)]))
+
+    def _commands(self, address: str, names: list[str]) -> Iterator[list[str]]:
+        # From `make run`, the program is in a virtual environment that is not on the PATH.
+        program = "rackfit" if shutil.which("rackfit") == sys.argv[0] else sys.argv[0]
+        server = ["--server", address, *(["--tls"] if self._tls else [])]
+        grpcurl = ["grpcurl", *([] if self._tls else ["-plaintext"])]
+        yield [*grpcurl, address, "list"]
+        if not names:
+            yield [program, "put", "FILE", *server]
+            return
+        request: dict[str, Any] = {"demand": {"units": [{"cpu": "1", "memory": "1Gi"}]}}
+        if len(names) > 1:
+            yield [program, "clusters", *server]
+            if "default" not in names:
+                server += ["--cluster", names[0]]
+                request["cluster_name"] = names[0]
+        yield [*grpcurl, "-d", json.dumps(request), address, "rackfit.v1.InventoryService/Fit"]
+        yield [program, "get", *server]
+        yield [program, "fit", "--gpu", "1", "--cpu", "4", "--memory", "16Gi", *server]
+        yield [program, "watch", *server]
+
+
+def _say(text: str) -> None:
+    # A script may read the address and then close the pipe.
+    with suppress(BrokenPipeError):
+        click.echo(text)
