@@ -4,6 +4,8 @@ import asyncio
 import time
 from contextlib import asynccontextmanager, suppress
 
+from rackfit_server.inventory.checks import check_inventory, check_update
+from rackfit_server.inventory.model import pool_class
 from rackfit_server.sources.kubernetes.dump import read_dump
 from rackfit_server.sources.kubernetes.settings import KubernetesSettings
 from rackfit_server.sources.kubernetes.source import KubernetesSource
@@ -12,7 +14,9 @@ GPU = "nvidia.com/gpu"
 
 
 def dump(*items, **settings):
-    return read_dump([{"kind": "List", "items": list(items)}], KubernetesSettings(**settings))
+    inventory = read_dump([{"kind": "List", "items": list(items)}], KubernetesSettings(**settings))
+    check_inventory(inventory)
+    return inventory
 
 
 def only_node(*items, **settings):
@@ -30,7 +34,7 @@ def skus(node):
 
 
 def pools(storage):
-    return {getattr(pool.info, "class"): figures(pool.quantity)[1:] for pool in storage}
+    return {pool_class(pool): figures(pool.quantity)[1:] for pool in storage}
 
 
 class Mirror:
@@ -42,6 +46,7 @@ class Mirror:
         self.in_contact = False
 
     async def replace(self, inventory):
+        check_inventory(inventory)
         self.nodes = {node.name: node for node in inventory.cluster.nodes}
         self.details = {detail.node: detail for detail in inventory.details}
         self.storage, self.notes = list(inventory.cluster.storage), list(inventory.notes)
@@ -51,6 +56,7 @@ class Mirror:
         self.apply(update)
 
     def apply(self, update):
+        check_update(update)
         self.updates.append(update)
         self.nodes |= {node.name: node for node in update.nodes}
         self.details |= {detail.node: detail for detail in update.details}

@@ -106,7 +106,7 @@ def misspelt(right, wrong):
         (listed(A, P | {"kind": "Pdo"}), r"items\[1\]: `kind` is missing or misspelt"),
         (listed(A, A), "Node 'a' is listed twice"),
         (listed(node("")), "needs metadata.name"),
-        (listed(node("a", memory="lots")), "Node 'a': memory: 'lots' is not a quantity"),
+        (listed(node("a", memory="lots")), "Node 'a': memory: .*quantity.*lots"),
         (listed(A, pod("p", "a", cpu=-1)), "Pod 'p': cpu: '-1' is negative"),
         (listed(A | {"spec": {"taints": "none"}}), "Node 'a': .* at `spec.taints`"),
         (listed(A) | {"metadata": {"continue": "more"}}, "one page of a list"),

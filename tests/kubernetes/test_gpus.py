@@ -42,7 +42,13 @@ def use(detail):
         ),
         ({"cloud.google.com/gke-accelerator": "nvidia-l4"}, {GPU: 1}, [L4], 1),
         ({"amd.com/gpu.product-name": "AMD_Instinct_MI300X_OAM"}, {"amd.com/gpu": 1}, [MI300X], 1),
-        ({"beta.amd.com/gpu.device-id.74a1": "2"}, {"amd.com/cpx_nps4": 16}, [MI300X] * 2, 8),
+        ({"beta.amd.com/gpu.device-id.74a1": "2"}, {"amd.com/spx_nps1": 2}, [MI300X] * 2, 1),
+        (
+            {"beta.amd.com/gpu.device-id.74a1": "2"},
+            {"amd.com/cpx_nps4": 16},
+            [("amd", "mi300x-cpx", "24Gi")] * 16,
+            1,
+        ),
         (
             {"amd.com/gpu.device-id.740f": "1", "amd.com/gpu.device-id.74a1": "2"},
             {"amd.com/gpu": 3},
@@ -91,7 +97,9 @@ def test_resource_names_and_model_labels_can_be_set():
     made = node("a", labels={"example.com/card": "Tesla T4"}, **{"example.com/gpu": 1})
     assert only_node(made)[0].resources.gpu.quantity.allocatable.string == "0"
     settings = {"gpu_resources": ("example.com/*",), "gpu_model_labels": ("example.com/card",)}
-    assert skus(only_node(made, **settings)[0]) == [("nvidia", "t4", "16Gi")]
+    found, detail = only_node(made, **settings)
+    assert skus(found) == [("nvidia", "t4", "16Gi")]
+    assert detail.gpu_resource_names == ["example.com/gpu"]
 
 
 def test_two_vendors_add_up_and_use_is_charged_to_the_right_one():

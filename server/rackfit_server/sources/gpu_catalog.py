@@ -152,6 +152,7 @@ PCI_PRODUCTS = {
         "2c02": "NVIDIA GeForce RTX 5080",
     },
     "1002": {
+        "6860": "Radeon Instinct MI25",
         "738c": "AMD Instinct MI100",
         "740f": "AMD Instinct MI210",
         "7448": "AMD Radeon PRO W7900",

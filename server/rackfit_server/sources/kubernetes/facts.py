@@ -29,6 +29,10 @@ class NodeFacts(NamedTuple):
         """The first of these labels that is not blank."""
         return next(filter(None, map(self.labels.get, keys)), "")
 
+    def total(self, resource: str) -> int:
+        """How much of a resource is installed, whether or not it can be used."""
+        return max(self.capacity[resource], self.allocatable[resource])
+
     def number(self, key: str) -> int:
         """A label that holds a count, or 0."""
         return count_in(self.labels.get(key, ""))

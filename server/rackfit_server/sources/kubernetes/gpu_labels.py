@@ -44,22 +44,21 @@ def product_cards(node: NodeFacts, keys: tuple[str, ...], vendor: str) -> list[C
 
 
 def amd_cards(node: NodeFacts) -> list[Cards]:
-    """From the labels of AMD's node labeller, by product name or else by device id."""
-    sizes, ids = _amd_values(node, "vram"), _amd_values(node, "device-id")
+    """From the labels of AMD's node labeller."""
+    sizes = _amd_values(node, "vram")
     memory_mib = count_in(next(iter(sizes)).rstrip("G")) * 1024 if len(sizes) == 1 else 0
-    cards = [
-        Cards(product, gpu_from_product(product, vendor="amd", memory_mib=memory_mib), count)
-        for product, count in _amd_values(node, "product-name").items()
-    ]
-    if cards and all(each.info.name for each in cards):
-        if len(cards) == len(ids) == 1:
-            cards[0].info.modelid = next(iter(ids))
-        return cards
     amd = VENDOR_IDS["amd"]
-    return [
+    by_id = [
         Cards(pci_product(amd, device), gpu_from_pci(amd, device, memory_mib=memory_mib), count)
-        for device, count in ids.items()
+        for device, count in _amd_values(node, "device-id").items()
     ]
+    by_name = [
+        Cards(product, info, count)
+        for product, count in _amd_values(node, "product-name").items()
+        if (info := gpu_from_product(product, vendor="amd", memory_mib=memory_mib)).name
+    ]
+    # Known ids come first: a partitioned card has one id, but several product names.
+    return by_id if by_id and all(cards.product for cards in by_id) else by_name or by_id
 
 
 def _amd_values(node: NodeFacts, kind: str) -> dict[str, int]:

@@ -100,6 +100,7 @@ class Machine:
             node=facts.name,
             out_of_service=facts.out_of_service,
             devices=self.gpus.devices(used),
+            gpu_resource_names=self.gpus.unusual_resources,
             pool=facts.label(*_POOL_LABELS),
             instance_type=facts.label(*_INSTANCE_TYPE_LABELS),
         )

@@ -6,7 +6,8 @@ from typing import ClassVar
 import msgspec
 
 from rackfit._errors import InvalidRequestError
-from rackfit._quantities import MAX_AMOUNT, parse_quantity, tidy_quantity
+from rackfit._quantities import MAX_AMOUNT, parse_quantity
+from rackfit_server.formats.values import BadValueError, quantity
 
 Exact = int | Fraction
 
@@ -163,11 +164,8 @@ KINDS: tuple[Kind, ...] = (Node, Pod, *STORAGE_KINDS)
 def amount(name: str, text: str) -> Exact:
     """A quantity's exact value, in millicores for "cpu"."""
     try:
-        try:
-            value = parse_quantity(text)
-        except InvalidRequestError:
-            value = parse_quantity(tidy_quantity(text))
-    except InvalidRequestError as error:
+        value = parse_quantity(quantity(text))
+    except BadValueError as error:
         raise InvalidRequestError.at(name, str(error)) from None
     if value < 0:
         raise InvalidRequestError.at(name, f"{text[:80]!r} is negative")
