@@ -104,6 +104,7 @@ def misspelt(right, wrong):
         (misspelt("nodeName", "nodeNmae"), "mean 'nodeName'"),
         (misspelt("status", "state"), "no node in the dump has status.allocatable"),
         (listed(A, P | {"kind": "Pdo"}), r"items\[1\]: `kind` is missing or misspelt"),
+        (listed(A, B | {"kind": "Node."}), "`kind` is missing or misspelt"),
         (listed(A, A), "Node 'a' is listed twice"),
         (listed(node("")), "needs metadata.name"),
         (listed(node("a", memory="lots")), "Node 'a': memory: .*quantity.*lots"),

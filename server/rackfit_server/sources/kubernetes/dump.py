@@ -2,14 +2,13 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
-from difflib import get_close_matches
 from typing import Any
 
 from rackfit._errors import InvalidRequestError
 from rackfit_server.inventory.model import Inventory
 from rackfit_server.sources.kubernetes import objects
 from rackfit_server.sources.kubernetes.facts import NodeFacts
-from rackfit_server.sources.kubernetes.loose import field, read_loosely
+from rackfit_server.sources.kubernetes.loose import field, near_miss, read_loosely
 from rackfit_server.sources.kubernetes.objects import KINDS, Kind
 from rackfit_server.sources.kubernetes.settings import KubernetesSettings
 from rackfit_server.sources.kubernetes.view import ClusterView, Digest
@@ -109,8 +108,7 @@ def _read(item: object, implied: str, place: str, view: ClusterView) -> _Objects
     name = _kind_name(item) or implied
     kind = _KINDS.get(name)
     if kind is None:
-        near = get_close_matches(name, [*_KINDS, *(f"{each}list" for each in _KINDS)], 1, 0.92)
-        if not name or near or sorted(name.removesuffix("s")) in map(sorted, _KINDS):
+        if not (name.isascii() and name.isalnum()) or near_miss(name.removesuffix("list"), _KINDS):
             raise InvalidRequestError.at(place, "`kind` is missing or misspelt")
         return {}
     if given := field(field(item, "metadata"), "name"):

@@ -1,6 +1,6 @@
 """Reading an object from a file as people save or type it, which the API server never checked."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from functools import cache, lru_cache
 from typing import Any, TypeVar, cast
@@ -33,6 +33,13 @@ def field(value: object, name: str) -> Any:
     return next((item for key, item in value.items() if _plain(key) == name), None)
 
 
+def near_miss(word: str, names: Iterable[str]) -> str:
+    """The name that a word is a slip of the finger away from, or ""."""
+    alike = [name for name in names if abs(len(name) - len(word)) <= 1]
+    shuffled = [name for name in alike if sorted(name) == sorted(word)]
+    return next(iter(shuffled or get_close_matches(word, alike, 1, 0.8)), "")
+
+
 @cache
 def _shape(kind: type) -> inspect.Type:
     return inspect.type_info(kind)
@@ -52,9 +59,7 @@ def _plain(key: object) -> str:
 
 @lru_cache(maxsize=1024)
 def _meant(key: str, kind: type) -> inspect.Field | None:
-    fields = _fields(kind)
-    alike = [name for name in fields if abs(len(name) - len(key)) <= 1]
-    return next((fields[name] for name in get_close_matches(key, alike, 1, 0.8)), None)
+    return _fields(kind).get(near_miss(key, _fields(kind)))
 
 
 def _tidy(value: object, shape: inspect.Type) -> object:
