@@ -462,6 +462,8 @@ class Device(_message.Message):
     UNHEALTHY_FIELD_NUMBER: _builtins.int
     SLOTS_FIELD_NUMBER: _builtins.int
     USED_SLOTS_FIELD_NUMBER: _builtins.int
+    SHARED_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    USED_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Such as a UUID or a PCI address, unique on its node. Empty when unknown."""
     product: _builtins.str
@@ -474,6 +476,12 @@ class Device(_message.Message):
     """How many of those are known to be taken. Use that the node counts beyond
     these could be on any device.
     """
+    shared_memory_bytes: _builtins.int
+    """Where workloads share the card by memory, how much it offers them, which
+    may exceed what it has. For display: fit counts slots.
+    """
+    used_memory_bytes: _builtins.int
+    """How much of that is taken."""
     @_builtins.property
     def info(self) -> _inventory_pb2.GPUInfo: ...
     def __init__(
@@ -485,10 +493,12 @@ class Device(_message.Message):
         unhealthy: _builtins.bool = ...,
         slots: _builtins.int = ...,
         used_slots: _builtins.int = ...,
+        shared_memory_bytes: _builtins.int = ...,
+        used_memory_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["info", b"info"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "info", b"info", "product", b"product", "slots", b"slots", "unhealthy", b"unhealthy", "used_slots", b"used_slots"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "info", b"info", "product", b"product", "shared_memory_bytes", b"shared_memory_bytes", "slots", b"slots", "unhealthy", b"unhealthy", "used_memory_bytes", b"used_memory_bytes", "used_slots", b"used_slots"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1069,6 +1069,17 @@ class Device(betterproto2.Message):
     these could be on any device.
     """
 
+    shared_memory_bytes: "int" = betterproto2.field(7, betterproto2.TYPE_INT64)
+    """
+    Where workloads share the card by memory, how much it offers them, which
+    may exceed what it has. For display: fit counts slots.
+    """
+
+    used_memory_bytes: "int" = betterproto2.field(8, betterproto2.TYPE_INT64)
+    """
+    How much of that is taken.
+    """
+
 
 default_message_pool.register_message("rackfit.v1", "Device", Device)
 

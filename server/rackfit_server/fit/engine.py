@@ -1,0 +1,107 @@
+"""Deciding whether a group fits a supply."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rackfit_proto.rackfit.v1.fit_pb2 import (
+    VERDICT_FITS,
+    VERDICT_NO_FIT,
+    VERDICT_UNDECIDED,
+    Verdict,
+)
+from rackfit_server.fit.check import Placed
+from rackfit_server.fit.group import Group, Unit
+from rackfit_server.fit.kernel import layout
+from rackfit_server.fit.kernel.judge import judge
+from rackfit_server.fit.solver import solve
+from rackfit_server.fit.supply import Supply
+from rackfit_server.fit.terms import Terms
+from rackfit_server.fit.traits import Traits
+
+# Steps of the exact search. Quick is well under a millisecond, and long is a few.
+QUICK_STEPS, _LONG_STEPS = 40_000, 1_000_000
+# How many more nodes a fit looks at for a tidier placement, once it has one.
+_PATIENCE = 256
+
+_VERDICTS = (VERDICT_FITS, VERDICT_UNDECIDED, VERDICT_NO_FIT, VERDICT_NO_FIT)
+
+
+class Decision(NamedTuple):
+    verdict: Verdict.ValueType
+    """About capacity and requirements. It takes unknown usage to be none."""
+    group: Group
+    """After overcommit, and with its units in the order that `placed` refers to."""
+    placed: Placed = ()
+    stage: int = layout.BOUNDS
+
+
+def decide(
+    supply: Supply, group: Group, deadline: float | None = None, tidy: bool = False
+) -> Decision:
+    """Decide by a `time.monotonic` deadline. With none, try only what is quick.
+
+    `tidy` looks at every node for the best placement, which never changes the verdict.
+    """
+    terms = supply.terms
+    group = arranged(group.committed(terms.levels))
+    if not meets_requirements(terms, group) or short_pools(terms, group):
+        return Decision(VERDICT_NO_FIT, group)
+    units = group.units
+    supply.traits.trim()
+    fields = np.array(unit_fields(units, supply.traits), np.int64)
+    outcome, stage, *placed = judge(
+        supply.columns,
+        supply.span,
+        supply.traits.table,
+        fields,
+        len(units),
+        len(supply.nodes) if tidy else _PATIENCE,
+        QUICK_STEPS if deadline is None else _LONG_STEPS,
+    ).tolist()
+    if outcome == layout.OPEN and deadline is not None and time.monotonic() < deadline:
+        outcome, placed = solve(supply, fields.reshape(len(units), -1), deadline)
+        stage = layout.SOLVER
+    return Decision(_VERDICTS[outcome], group, placed, stage)
+
+
+def arranged(group: Group) -> Group:
+    """With the units that are hardest to place first."""
+    if len(group.units) == 1:
+        return group
+    return group._replace(units=sorted(group.units, key=_hardness, reverse=True))
+
+
+def _hardness(unit: Unit) -> tuple[bool, int, int]:
+    return unit.selector.rdma, unit.gpus, unit.cpu
+
+
+def meets_requirements(terms: Terms, group: Group) -> bool:
+    provider, required = terms.provider, group.requirements
+    if provider is None or required is None:
+        return True
+    return not (provider.undeclared(required) or provider.unsigned(required))
+
+
+def short_pools(terms: Terms, group: Group) -> dict[str, int]:
+    """What the group needs of each pool that is missing or too small."""
+    needs = group.in_pools()
+    return needs and {
+        name: need for name, need in needs.items() if terms.pools.get(name, -1) < need
+    }
+
+
+def unit_fields(units: Sequence[Unit], traits: Traits) -> list[int]:
+    """The units' numbers, in the order of kernel/layout.py. Read `traits.table` afterwards."""
+    fields: list[int] = []
+    labels: dict[str, int] = {}
+    for unit in units:
+        network_group = spread = 0
+        if unit.selector.rdma:
+            network_group = labels.setdefault(unit.label, len(labels) + 1)
+            spread = 1 << network_group if unit.label else 0
+        fields += unit.on_node()
+        fields += (unit.replicas, traits.row(unit.selector), network_group, spread)
+    return fields

@@ -1,0 +1,52 @@
+"""Allow and deny lists of devices."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from rackfit._errors import InvalidRequestError
+from rackfit_proto.rackfit.v1.demand_pb2 import DeviceFilter
+from rackfit_server import limits
+from rackfit_server.fit.skus import Sku
+
+
+class Filter(NamedTuple):
+    allow_ids: frozenset[str]
+    deny_ids: frozenset[str]
+    allow_types: frozenset[str]
+    deny_types: frozenset[str]
+
+    def allows(self, device_id: str, product: str, sku: Sku) -> bool:
+        if self.allow_ids or self.deny_ids:
+            # A device with no known id could be the one that is denied.
+            if not device_id or device_id in self.deny_ids:
+                return False
+            if self.allow_ids and device_id not in self.allow_ids:
+                return False
+        if _is_of_type(product, sku, self.deny_types):
+            return False
+        return not self.allow_types or _is_of_type(product, sku, self.allow_types)
+
+
+def read_filter(message: DeviceFilter) -> Filter | None:
+    """None when the lists set no limit."""
+    lists = Filter(
+        *(
+            frozenset(filter(None, map(str.strip, getattr(message, name).split(","))))
+            for name in Filter._fields
+        )
+    )
+    if len(lists.allow_types) + len(lists.deny_types) > limits.LIST_ITEMS:
+        raise InvalidRequestError.at("devices", f"give at most {limits.LIST_ITEMS} types")
+    return lists if any(lists) else None
+
+
+@lru_cache(maxsize=1024)
+def _is_of_type(product: str, sku: Sku, types: frozenset[str]) -> bool:
+    names = (_words(product), _words(f"{sku.vendor} {sku.model}"))
+    return any(words.strip() and words in name for words in map(_words, types) for name in names)
+
+
+def _words(text: str) -> str:
+    """The text's words with a space on each side, so that `in` matches whole ones."""
+    return " {} ".format(" ".join(re.findall(r"[^\W_]+", text.casefold())))

@@ -1,0 +1,94 @@
+"""A demand in plain units, as the GroupSpec that it stands for."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from rackfit._errors import InvalidRequestError
+from rackfit._quantities import parse_bytes, parse_cpu
+from rackfit_proto.akash.base.resources.v1beta4.resources_pb2 import Endpoint, Resources
+from rackfit_proto.akash.deployment.v1beta4.groupspec_pb2 import GroupSpec
+from rackfit_proto.rackfit.v1.demand_pb2 import Demand, DemandUnit
+from rackfit_server import limits
+from rackfit_server.fit.group import FABRIC_PINS, RAM
+from rackfit_server.fit.skus import parse_gpu_model
+
+T = TypeVar("T")
+
+
+def group_spec_of(demand: Demand) -> tuple[GroupSpec, dict[int, tuple[str, ...]]]:
+    """The GroupSpec, and the name behind each unit id."""
+    if not 0 < len(demand.units) <= limits.UNITS:
+        raise InvalidRequestError.at("demand.units", f"give 1 to {limits.UNITS} units")
+    spec = GroupSpec(name=demand.name)
+    services: dict[int, tuple[str, ...]] = {}
+    for index, unit in enumerate(demand.units):
+        path = f"demand.units[{index}]"
+        replicas = unit.replicas if unit.HasField("replicas") else 1
+        if not 0 < replicas <= limits.REPLICAS:
+            raise InvalidRequestError.at(f"{path}.replicas", f"give 1 to {limits.REPLICAS:,}")
+        resource = spec.resources.add(count=replicas).resource
+        resource.id = index + 1
+        _fill_amounts(resource, unit, path)
+        _fill_gpu(resource, unit, path)
+        if unit.name:
+            services[resource.id] = (unit.name,)
+    for key in sorted(demand.requirements):
+        spec.requirements.attributes.add(key=key, value=demand.requirements[key])
+    if fabric := demand.rdma_fabric.strip().lower():
+        if fabric not in ("infiniband", "roce"):
+            raise InvalidRequestError.at("demand.rdma_fabric", "give infiniband or roce")
+        if not any(unit.rdma for unit in demand.units):
+            raise InvalidRequestError.at("demand.rdma_fabric", "no unit sets `rdma`")
+        spec.requirements.attributes.add(key=FABRIC_PINS[0] + fabric, value="true")
+    if demand.leased_ips > limits.LIST_ITEMS:
+        raise InvalidRequestError.at("demand.leased_ips", f"give at most {limits.LIST_ITEMS}")
+    for number in range(demand.leased_ips):
+        spec.resources[0].resource.endpoints.add(
+            kind=Endpoint.LEASED_IP, sequence_number=number + 1
+        )
+    return spec, services
+
+
+def _fill_amounts(resource: Resources, unit: DemandUnit, path: str) -> None:
+    resource.cpu.units.val = b"%d" % _read(parse_cpu, unit.cpu or "0", path, "cpu")
+    resource.memory.quantity.val = b"%d" % _read(parse_bytes, unit.memory or "0", path, "memory")
+    if unit.cpu_arch:
+        resource.cpu.attributes.add(key="arch", value=unit.cpu_arch)
+    if unit.storage:
+        size = _read(parse_bytes, unit.storage, path, "storage")
+        resource.storage.add(name="default").quantity.val = b"%d" % size
+    for index, volume in enumerate(unit.volumes):
+        name = volume.storage_class.strip()
+        if not name:
+            raise InvalidRequestError.at(
+                f"{path}.volumes[{index}].storage_class", 'give the class of a pool, or "ram"'
+            )
+        storage = resource.storage.add(name=f"volume-{index + 1}")
+        storage.quantity.val = b"%d" % _read(
+            parse_bytes, volume.size, path, f"volumes[{index}].size"
+        )
+        storage.attributes.add(key="class", value=name)
+        storage.attributes.add(key="persistent", value="false" if name == RAM else "true")
+
+
+def _fill_gpu(resource: Resources, unit: DemandUnit, path: str) -> None:
+    gpu = resource.gpu
+    gpu.units.val = b"%d" % unit.gpu
+    if not unit.gpu and (unit.gpu_models or unit.rdma):
+        raise InvalidRequestError.at(f"{path}.gpu", "a GPU model or RDMA needs at least one GPU")
+    if unit.rdma:
+        gpu.attributes.add(key="rdma", value="true")
+    if unit.rdma_group:
+        if not unit.rdma:
+            raise InvalidRequestError.at(f"{path}.rdma_group", "it needs `rdma` too")
+        gpu.attributes.add(key="rdma_group", value=unit.rdma_group)
+    for index, model in enumerate(unit.gpu_models):
+        key = _read(parse_gpu_model, model, path, f"gpu_models[{index}]").key()
+        gpu.attributes.add(key=key, value="true")
+
+
+def _read(parse: Callable[[str], T], text: str, path: str, field: str) -> T:
+    try:
+        return parse(text)
+    except InvalidRequestError as error:
+        raise InvalidRequestError.at(f"{path}.{field}", str(error)) from None

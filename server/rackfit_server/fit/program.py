@@ -1,0 +1,75 @@
+"""An integer program whose coefficients are all small, so that HiGHS's floats decide it exactly."""
+
+import math
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+# With raw byte counts HiGHS has called feasible programs infeasible.
+_DIGIT_BITS = 14
+_WHOLE_BITS = 16
+
+
+class Program:
+    def __init__(self) -> None:
+        self._uppers: list[int] = []
+        self._starts, self._variables, self._coefficients = [0], list[int](), list[int]()
+        self._row_lowers: list[float] = []
+        self._row_uppers: list[float] = []
+
+    def variable(self, upper: int) -> int:
+        """A new whole number from 0 to `upper`."""
+        self._uppers.append(upper)
+        return len(self._uppers) - 1
+
+    def row(
+        self, variables: Sequence[int], coefficients: Sequence[int], lower: float, upper: float
+    ) -> None:
+        """Bound a sum whose coefficients are already small."""
+        self._variables += variables
+        self._coefficients += coefficients
+        self._starts.append(len(self._variables))
+        self._row_lowers.append(lower)
+        self._row_uppers.append(upper)
+
+    def at_most(self, variables: Sequence[int], sizes: Sequence[int], limit: int) -> None:
+        """Bound a sum of any size. Large numbers become rows of digits, joined by carries."""
+        counts = [self._uppers[variable] for variable in variables]
+        if sum(map(int.__mul__, sizes, counts)) <= limit:
+            return
+        divisor = math.gcd(*sizes)
+        sizes, limit = [size // divisor for size in sizes], limit // divisor
+        carry: list[int] = []
+        while (excess := max(sizes).bit_length() - _WHOLE_BITS) > 0:
+            base = 1 << ((excess - 1) % _DIGIT_BITS + 1)
+            onward = self.variable(sum(counts) + 1)
+            digits = [size % base for size in sizes] + [1] * len(carry) + [-base]
+            self.row([*variables, *carry, onward], digits, -math.inf, limit % base)
+            sizes, limit, carry = [size // base for size in sizes], limit // base, [onward]
+        self.row([*variables, *carry], [*sizes, *[1] * len(carry)], -math.inf, limit)
+
+    def solve(self, deadline: float) -> list[int] | None:
+        """A solution, [] if it is proven that there is none, or None if time ran out."""
+        import highspy  # Only a hard question pays for loading it.
+
+        model = highspy.HighsLp()
+        model.num_col_, model.num_row_ = len(self._uppers), len(self._row_uppers)
+        model.col_cost_ = model.col_lower_ = np.zeros(len(self._uppers))
+        model.col_upper_ = np.array(self._uppers, float)
+        model.row_lower_, model.row_upper_ = np.array(self._row_lowers), np.array(self._row_uppers)
+        model.integrality_ = [highspy.HighsVarType.kInteger] * len(self._uppers)
+        matrix = model.a_matrix_
+        matrix.format_ = highspy.MatrixFormat.kRowwise
+        matrix.start_, matrix.index_ = self._starts, self._variables
+        matrix.value_ = np.array(self._coefficients, float)
+        solver = highspy.Highs()
+        solver.setOptionValue("output_flag", False)
+        solver.setOptionValue("threads", 1)
+        solver.passModel(model)
+        solver.setOptionValue("time_limit", max(deadline - time.monotonic(), 0.001))
+        solver.run()
+        status = solver.getModelStatus()
+        if status == highspy.HighsModelStatus.kOptimal:
+            return [round(value) for value in solver.getSolution().col_value]
+        return [] if status == highspy.HighsModelStatus.kInfeasible else None

@@ -1,0 +1,107 @@
+"""Kinds of GPU, and the attribute keys that ask for them."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from rackfit._errors import InvalidRequestError
+from rackfit._quantities import format_bytes, parse_bytes
+from rackfit_proto.rackfit.v1.cluster_pb2 import GpuSku
+
+ANY = "*"
+_SEGMENTS = ("vendor", "model", "ram", "interface")
+
+
+class Sku(NamedTuple):
+    """A kind of GPU, spelt so that equal kinds are equal. In a request, a part may be ANY."""
+
+    vendor: str
+    model: str
+    memory: str
+    interface: str
+
+    def accepts(self, card: "Sku") -> bool:
+        return card != UNKNOWN and all(
+            asked in (ANY, found) for asked, found in zip(self, card, strict=True)
+        )
+
+    def key(self) -> str:
+        """The GPU attribute that asks for it."""
+        vendor, model, *rest = self
+        optional = [
+            f"/{name}/{value}"
+            for name, value in zip(_SEGMENTS[2:], rest, strict=True)
+            if value not in ("", ANY)
+        ]
+        return f"vendor/{vendor or ANY}/model/{model or ANY}{''.join(optional)}"
+
+    def message(self) -> GpuSku:
+        return GpuSku(**self._asdict())
+
+    def __str__(self) -> str:
+        return " ".join(part for part in self if part not in ("", ANY)) or "unknown GPU"
+
+
+UNKNOWN = Sku("", "", "", "")
+
+
+@lru_cache(maxsize=4096)
+def sku_of(vendor: str, model: str, memory: str, interface: str) -> Sku:
+    """The SKU of a card as a node lists it."""
+    try:
+        memory = format_bytes(parse_bytes(memory))
+    except InvalidRequestError:
+        memory = memory.strip()
+    interface = interface.strip().lower()
+    interface = "sxm" if interface.startswith("sxm") else interface
+    return Sku(vendor.strip().lower(), model.strip().lower(), memory, interface)
+
+
+@lru_cache(maxsize=4096)
+def parse_gpu_key(key: str) -> Sku:
+    """Read `vendor/V[/model/M][/ram/R][/interface/I]`."""
+
+    def refuse(cause: str) -> InvalidRequestError:
+        return InvalidRequestError(
+            f"{key[:140]!r} {cause}; write vendor/V[/model/M][/ram/R][/interface/I]"
+        )
+
+    segments = [segment.strip() for segment in key.split("/")]
+    if len(segments) % 2:
+        raise refuse("has an odd number of segments")
+    parts: dict[str, str] = {}
+    for name, value in zip(segments[::2], segments[1::2], strict=True):
+        if name not in _SEGMENTS:
+            raise refuse(f"has the unknown segment {name[:40]!r}")
+        if name in parts:
+            raise refuse(f"repeats {name!r}")
+        if not value:
+            raise refuse(f"has an empty {name}")
+        parts[name] = value
+    if "vendor" not in parts:
+        raise refuse("names no vendor")
+    if "ram" in parts:
+        parse_bytes(parts["ram"])
+    sku = sku_of(*(parts.get(name, ANY) for name in _SEGMENTS))
+    if "interface" in parts and sku.interface not in ("pcie", "sxm"):
+        raise refuse("has an interface other than pcie or sxm")
+    return sku
+
+
+def parse_gpu_model(text: str) -> Sku:
+    """Read `[VENDOR/]MODEL[/MEMORY][/INTERFACE]`, as people type it."""
+    parts = [part.strip() for part in text.split("/")]
+    if parts[0] == "vendor":
+        return parse_gpu_key(text)
+    tail = ""
+    if len(parts) > 1 and parts[-1].lower().startswith(("pcie", "sxm")):
+        tail = f"/interface/{parts.pop()}"
+    if len(parts) > 1 and parts[-1][:1].isdigit() and parts[-1].lower().endswith(("i", "b", "g")):
+        # Cards are sold as "80GB" and hold 80Gi.
+        tail = f"/ram/{parts.pop().upper().rstrip('IB')}i{tail}"
+    if len(parts) == 1:
+        parts = [parts[0], ANY] if parts[0].lower() in ("nvidia", "amd") else [ANY, parts[0]]
+    if len(parts) > 2 or not all(parts):
+        raise InvalidRequestError(
+            f"{text[:80]!r} is not [VENDOR/]MODEL[/MEMORY][/INTERFACE], such as nvidia/h100/80Gi"
+        )
+    return parse_gpu_key(f"vendor/{parts[0]}/model/{parts[1]}{tail}")
