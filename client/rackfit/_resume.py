@@ -50,8 +50,8 @@ class Resume:
 
     @property
     def patience(self) -> float:
-        """How long to wait for the next event. Connecting may take longer than three beats."""
-        if self._heard:
+        """How long to wait for the next event. A connection or a snapshot may take longer."""
+        if self._heard and self.request.epoch:
             return self._silence
         return max(self._silence, self._timeout / len(self.replicas.addresses) / 2)
 

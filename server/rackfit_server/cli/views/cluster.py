@@ -10,7 +10,8 @@ from rackfit_server.cli.views.text import GAP, Cell, joined, prose, screen_width
 
 _WRITERS = (words.cores, words.size, words.size, words.units, words.units)
 _LABELS = ("CPU", "MEMORY", "DISK", "GPU", "RDMA")
-_CPU, _MEMORY, _DISK, _GPU, _RDMA = range(len(NodeUsage._fields))
+_TITLES = tuple(f"{label} FREE" for label in _LABELS)
+_GPU, _RDMA = _LABELS.index("GPU"), _LABELS.index("RDMA")
 # The widths of the five bars, from a wide terminal to a narrow one. None hides the column.
 _LAYOUTS = (
     (10, 10, 10, 8, 0),
@@ -153,7 +154,9 @@ def _table(rows: list[_Row]) -> list[str]:
         name = styled(row.name, None if row.in_service else "red")
         return [name, cpu, memory, disk, gpu, row.model, rdma, row.fabric]
 
-    titles, *drawn = table(["NODE", *_LABELS[:_RDMA], "MODEL", "RDMA", "FABRIC"], map(cells, rows))
+    titles, *drawn = table(
+        ["NODE", *_TITLES[:_RDMA], "MODEL", _TITLES[_RDMA], "FABRIC"], map(cells, rows)
+    )
     lines = [titles]
     for row, line in zip(rows, drawn, strict=True):
         lines.append(line)
@@ -179,7 +182,7 @@ def _widest_layout(rows: list[_Row]) -> tuple[int | None, ...]:
     for layout in _LAYOUTS:
         widths = texts + [
             max(len(label), text + (bar and bar + 1))
-            for label, text, bar in zip(_LABELS, figures, layout, strict=True)
+            for label, text, bar in zip(_TITLES, figures, layout, strict=True)
             if text and bar is not None
         ]
         if sum(widths) + len(GAP) * (len(widths) - 1) <= screen_width():

@@ -1,0 +1,22 @@
+import pytest
+
+from tests.sdk.rigs import client_maker
+from tests.support.server import running_server
+
+
+@pytest.fixture(params=["sync", "async"])
+def connect(request):
+    with client_maker(request.param) as make:
+        yield make
+
+
+@pytest.fixture(scope="package")
+def server():
+    with running_server() as running:
+        yield running
+
+
+@pytest.fixture
+def client(connect, server, request):
+    """A client whose default cluster is this test's own."""
+    return connect(server.address, cluster_name=request.node.name)
