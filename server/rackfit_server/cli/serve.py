@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rackfit_server.cli.options.files import _name_and_path, assume_empty_option
+from rackfit_server.cli.options.files import name_and_path, assume_empty_option
 from rackfit_server.cli.options.times import Seconds
 
 if TYPE_CHECKING:
@@ -134,7 +134,7 @@ def _sources(
     from rackfit_server.sources.kubernetes.settings import KubernetesSettings
     from rackfit_server.sources.peers import PeerSettings
 
-    for name, path in map(_name_and_path, inventory):
+    for name, path in map(name_and_path, inventory):
         yield name, ClusterSettings(inventory=Path(path).expanduser())
     if kubernetes or kubeconfig:
         yield DEFAULT_CLUSTER, ClusterSettings(kubernetes=KubernetesSettings(kubeconfig=kubeconfig))

@@ -29,7 +29,7 @@ class Files:
             raise click.UsageError("--assume-empty goes with --inventory")
         paths = {}
         for text in self.inventory:
-            name, path = _name_and_path(text)
+            name, path = name_and_path(text)
             if name in paths:
                 raise click.UsageError(f"two files feed the cluster {name!r}; write NAME=FILE")
             paths[name] = path
@@ -48,7 +48,7 @@ class Files:
         return name, paths[name]
 
 
-def _name_and_path(text: str) -> tuple[str, str]:
+def name_and_path(text: str) -> tuple[str, str]:
     name, equals, path = text.partition("=")
     if not equals or not name or "/" in name or Path(text).exists():
         return "default", text
