@@ -19,11 +19,11 @@ class EtcdSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     user: str | None = None
     """Else RACKFIT_ETCD_USER."""
-    password_file: str | None = None
+    password_file: Path | None = None
     """Else the password is RACKFIT_ETCD_PASSWORD."""
-    ca_file: str | None = None
-    cert_file: str | None = None
-    key_file: str | None = None
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,8 +86,8 @@ def _login(settings: EtcdSettings) -> tuple[str, str] | None:
     return (user, password) if user else None
 
 
-def _read(field: str, name: str | None) -> bytes | None:
+def _read(field: str, path: Path | None) -> bytes | None:
     try:
-        return Path(name).expanduser().read_bytes() if name else None
+        return path.expanduser().read_bytes() if path else None
     except OSError as error:
-        raise InvalidRequestError.at(f"etcd.{field}", f"{name}: {error.strerror}") from error
+        raise InvalidRequestError.at(f"etcd.{field}", f"{path}: {error.strerror}") from error

@@ -1,0 +1,109 @@
+"""A cluster's log of commits: appending to it, reading it and folding it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from rackfit_server.store.contract import Commit
+from rackfit_server.store.etcd.layout import Entry, Keys, decode_entry, merge, pack, span, unpack
+from rackfit_server.store.etcd.member import Member, Message, delete, leased_to, put, written_at
+from rackfit_server.store.etcd.staging import Staging
+
+_ENTRY_OVERHEAD_BYTES = 256
+_SHORT_TAIL_BYTES = 32 * 2**10
+
+
+@dataclass
+class Length:
+    """The bytes in a log's first entry, and in those after it."""
+
+    first: int = 0
+    tail: int = 0
+
+    @classmethod
+    def of(cls, entries: Sequence[Entry]) -> "Length":
+        length = cls()
+        for entry in entries:
+            length.add(entry)
+        return length
+
+    def add(self, entry: Entry) -> None:
+        if entry.whole or not entry.base:
+            self.first, self.tail = entry.size, 0
+        else:
+            self.tail += entry.size + _ENTRY_OVERHEAD_BYTES
+
+    @property
+    def needs_folding(self) -> bool:
+        """A fold rewrites the whole cluster, so it waits until as much has been appended."""
+        return self.tail > max(self.first, _SHORT_TAIL_BYTES)
+
+
+class Log:
+    def __init__(self, member: Member, keys: Keys) -> None:
+        self.member = member
+        self.staging = Staging(member, keys)
+        self._keys = keys
+
+    async def prepare(self, commit: Commit, base: int) -> Entry:
+        gone = commit.whole and not commit.values
+        entry = Entry(commit.cluster, base, commit.whole, size=0, deletes_cluster=gone)
+        return await self.staging.attach(entry, await pack(commit.values))
+
+    async def append(self, entry: Entry, turn: int) -> int:
+        """Publish the entry and return its revision, or 0 if a condition fails."""
+        keys, cluster, encoded = self._keys, entry.cluster, entry.encode()
+        conditions = [
+            written_at(keys.head(cluster), entry.base),
+            leased_to(keys.turn(cluster), turn),
+        ]
+        changes = [put(keys.feed, encoded), *self.staging.finish(entry)]
+        if entry.deletes_cluster:
+            changes += [
+                delete(keys.head(cluster)),
+                delete(**span(keys.log(cluster))),
+                delete(**span(keys.bodies(cluster))),
+            ]
+        else:
+            changes += [put(keys.head(cluster)), put(keys.entry(entry), encoded)]
+            if entry.whole:
+                changes += self._delete_before(entry)
+        return await self.member.write(conditions + self.staging.intact(entry), changes)
+
+    async def commit_of(self, entry: Entry, revision: int) -> Commit:
+        values = await unpack(await self.staging.body(entry, revision))
+        return Commit(entry.cluster, values, entry.whole)
+
+    async def read(self, cluster: str, revision: int) -> tuple[Commit, Length]:
+        """The whole cluster as it was at this revision."""
+        reply = await self.member.read(**span(self._keys.log(cluster)), revision=revision)
+        entries = [decode_entry(stored.value) for stored in reply.kvs]
+        return await self._replay(cluster, entries, revision), Length.of(entries)
+
+    async def fold(self, cluster: str) -> Length:
+        """Replace a long log with one whole entry. The head stays, so no writer is held up."""
+        reply = await self.member.read(**span(self._keys.log(cluster)))
+        entries = [decode_entry(stored.value) for stored in reply.kvs]
+        if not (length := Length.of(entries)).needs_folding:
+            return length  # Another server has folded it.
+        last, key = entries[-1], reply.kvs[-1].key
+        whole = await self._replay(cluster, entries, reply.header.revision)
+        folded = await self.staging.attach(replace(last, whole=True), await pack(whole.values))
+        conditions = [written_at(key, reply.kvs[-1].mod_revision), *self.staging.intact(folded)]
+        changes = [put(key, folded.encode()), *self._delete_before(last)]
+        if last.stage:
+            changes.append(delete(**span(self._keys.parts(last))))
+        if not await self.member.write(conditions, changes + self.staging.finish(folded)):
+            await self.staging.discard(folded)
+        return Length(folded.size)
+
+    async def _replay(self, cluster: str, entries: Sequence[Entry], revision: int) -> Commit:
+        changes = [(await self.commit_of(entry, revision)).values for entry in entries]
+        return Commit(cluster, merge(changes), whole=True)
+
+    def _delete_before(self, entry: Entry) -> list[Message]:
+        return [
+            delete(self._keys.log(entry.cluster), self._keys.entry(entry)),
+            delete(self._keys.bodies(entry.cluster), self._keys.bodies_at(entry)),
+        ]

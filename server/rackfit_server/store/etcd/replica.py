@@ -1,0 +1,83 @@
+"""What this server has been told of etcd's state, and how far that reaches."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+from rackfit._errors import UnavailableError
+from rackfit_server.store.contract import Commit
+from rackfit_server.store.etcd.layout import Entry
+from rackfit_server.store.etcd.log import Length, Log
+
+_LOADS_AT_ONCE = 32
+
+
+class Replica:
+    def __init__(self, apply: Callable[[Commit], None]) -> None:
+        self._apply = apply
+        self.versions: Counter[str] = Counter()
+        self.heads: dict[str, int] = {}
+        """The revision of each stored cluster's last delivered commit."""
+        self.lengths: defaultdict[str, Length] = defaultdict(Length)
+        self.position = 0
+        """Every commit up to this revision has been delivered."""
+        self._early: set[int] = set()
+        """Revisions of this server's commits, delivered before the feed brought them."""
+        self._moved = asyncio.Event()
+
+    async def load(self, log: Log, heads: dict[str, int], revision: int) -> None:
+        """Deliver, whole, each cluster that differs from these heads of this revision."""
+        self._early.clear()
+        changed = [
+            cluster
+            for cluster in self.heads | heads
+            if self.heads.get(cluster) != heads.get(cluster)
+        ]
+        for start in range(0, len(changed), _LOADS_AT_ONCE):
+            batch = changed[start : start + _LOADS_AT_ONCE]
+            for commit, length in await asyncio.gather(*(log.read(c, revision) for c in batch)):
+                self.lengths[commit.cluster] = length
+                self._deliver(commit, heads.get(commit.cluster, 0))
+        self._move(revision)
+
+    async def follow(self, log: Log, entry: Entry, revision: int) -> None:
+        """Take the feed's next entry."""
+        if revision not in self._early:
+            commit = await log.commit_of(entry, revision)
+            if revision not in self._early:
+                self._deliver_entry(commit, entry, revision)
+        self._early.discard(revision)
+        self._move(revision)
+
+    def take_own(self, commit: Commit, entry: Entry, revision: int) -> bool:
+        """Deliver a commit ahead of the feed, if it is certain to be its cluster's next."""
+        # A new cluster is not: another server may have made and deleted it just before.
+        if revision <= self.position or self.heads.get(entry.cluster) != entry.base:
+            return False
+        self._deliver_entry(commit, entry, revision)
+        self._early.add(revision)
+        return True
+
+    async def reach(self, revision: int) -> None:
+        while self.position < revision:
+            await self._moved.wait()
+
+    def _deliver_entry(self, commit: Commit, entry: Entry, revision: int) -> None:
+        if entry.base != self.heads.get(entry.cluster, 0):
+            raise UnavailableError(f"etcd's feed skipped a commit of cluster {entry.cluster!r}")
+        self.lengths[entry.cluster].add(entry)
+        self._deliver(commit, 0 if entry.deletes_cluster else revision)
+
+    def _deliver(self, commit: Commit, head: int) -> None:
+        self.versions[commit.cluster] += 1
+        self._apply(commit)
+        if head:
+            self.heads[commit.cluster] = head
+        else:
+            del self.lengths[commit.cluster]
+            self.heads.pop(commit.cluster, None)
+
+    def _move(self, revision: int) -> None:
+        self.position = revision
+        self._moved.set()
+        self._moved.clear()
