@@ -117,8 +117,10 @@ def _row(snapshot: Snapshot, name: str) -> _Row:
         meters[_GPU] = None
     if not (fabric or amounts.rdma.allocatable or amounts.rdma.allocated):
         meters[_RDMA] = None
-    model = ", ".join(kind if len(cards) == 1 else f"{n}x {kind}" for kind, n in cards.items())
-    remarks = _remarks(snapshot, name, unreserved)
+    model, remarks = next(iter(cards), ""), _remarks(snapshot, name, unreserved)
+    if len(cards) > 1:
+        model = "mixed"
+        remarks.append(", ".join(f"{number}x {kind}" for kind, number in cards.items()))
     return _Row(name, meters, model, fabric, remarks, snapshot.in_service(name))
 
 
