@@ -1,5 +1,6 @@
 """Reading a config file into settings, guided by their types."""
 
+import os
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -60,15 +61,16 @@ class _Reader:
             case inspect.CustomType(cls=message) if issubclass(message, Message):
                 return to_message(message, value, self._filename, path=steps)
             case inspect.CustomType():
-                if not (written := values.text(value)):
+                if not (written := values.text(value)) or "\0" in written:
                     raise expected("a path", value)
-                return self._folder / Path(written).expanduser()
+                return self._folder / os.path.expanduser(written)  # noqa: PTH111
             case inspect.BoolType():
                 return values.boolean(value)
             case inspect.IntType():
                 return values.integer(value, 0, 2**31 - 1)
             case inspect.FloatType():
-                return values.real(value)
+                # Every such setting is in seconds.
+                return values.real(values.text(value).removesuffix("s"))
         return values.text(value)
 
     def _mapping(self, kind: inspect.Type, entries: dict[str, Any], steps: _Steps) -> Any:
@@ -79,6 +81,7 @@ class _Reader:
 
     def _struct(self, kind: inspect.StructType, value: Any, steps: _Steps) -> Any:
         fields = {fold(field.name): field for field in kind.fields}
+        names = [field.name for field in kind.fields]
         needed = [field.name for field in kind.fields if field.required]
         # `kubernetes:` and `kubernetes: true` ask for the defaults; `follow: X` gives the address.
         if value is None or value is True:
@@ -86,11 +89,11 @@ class _Reader:
         elif len(needed) == 1 and isinstance(value, str):
             value = {needed[0]: value}
         elif not isinstance(value, dict):
-            raise expected(f"a mapping of {', '.join(f.name for f in kind.fields)}", value)
+            raise expected(f"a mapping of {', '.join(names)}", value)
         given = {}
         for key, item in value.items():
             if not (field := fields.get(fold(key))):
-                raise BadValueError(unknown_key(key, (f.name for f in kind.fields)))
+                raise BadValueError(_misplaced(key, kind) or unknown_key(key, names))
             if field.name in given:
                 raise BadValueError(f"{field.name} is given twice")
             if item is not None or isinstance(_required(field.type), inspect.StructType):
@@ -101,6 +104,16 @@ class _Reader:
             return kind.cls(**given)
         except ValueError as error:
             raise BadValueError(str(error)) from None
+
+
+def _misplaced(key: str, kind: inspect.StructType) -> str:
+    """The complaint about a key that is written like its flag, outside its section."""
+    for section in kind.fields:
+        if isinstance(inner := _required(section.type), inspect.StructType):
+            for field in inner.fields:
+                if fold(key) in (fold(field.name), fold(section.name + field.name)):
+                    return f"{key!r} belongs under {section.name}, as {field.name}"
+    return ""
 
 
 def _required(kind: inspect.Type) -> inspect.Type:

@@ -12,7 +12,7 @@ _BARE = re.compile(r"[\w./:@,+-]+", re.ASCII)
 def configure_logs(level: str, form: str) -> None:
     """Send logs to stderr. Libraries stay at warnings, as their debug lines can quote headers."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if form == "json" else _Text())
+    handler.setFormatter(FORMATTERS[form])
     threshold = logging.getLevelNamesMapping()[level.upper()]
     logging.basicConfig(level=max(threshold, logging.WARNING), handlers=[handler], force=True)
     for ours in ("rackfit", "rackfit_server"):
@@ -48,6 +48,9 @@ class _Text(_Structured):
         fields = [f"{key}={_quoted(str(value))}" for key, value in self.fields(record).items()]
         shown = message if message.isprintable() else repr(message)
         return " ".join([time, level.upper(), shown, *fields])
+
+
+FORMATTERS = {"json": _Json(), "text": _Text()}
 
 
 def _quoted(text: str) -> str:

@@ -9,7 +9,13 @@ from time import time
 
 import grpc
 from google.protobuf.descriptor import MethodDescriptor
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.exposition import start_http_server
 from prometheus_client.registry import Collector
@@ -33,6 +39,7 @@ class Metrics(Collector):
         self._health = health
         self._supervisor = supervisor
         self._loop = asyncio.get_running_loop()
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = registry = CollectorRegistry()
         self._calls = Counter(
             "rackfit_calls", "Calls that have ended.", ["method", "code"], registry=registry

@@ -1,0 +1,22 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t rackfit:0.1.0 .
+# This image has not been built by the project's own tests, which have no container engine.
+FROM python:3.11-slim AS build
+COPY pyproject.toml constraints.txt README.md LICENSE /src/
+COPY client /src/client
+COPY gen /src/gen
+COPY server /src/server
+RUN python -m venv /opt/rackfit \
+    && /opt/rackfit/bin/pip install --no-cache-dir -c /src/constraints.txt '/src[etcd,kubernetes]'
+
+FROM python:3.11-slim
+RUN useradd --uid 65532 --no-create-home rackfit \
+    && install -d -o rackfit /var/lib/rackfit /var/cache/rackfit
+COPY --from=build /opt/rackfit /opt/rackfit
+# The kernel is compiled for the processor it runs on, at the first start, into the cache.
+ENV PATH=/opt/rackfit/bin:$PATH \
+    XDG_DATA_HOME=/var/lib \
+    NUMBA_CACHE_DIR=/var/cache/rackfit
+USER 65532
+EXPOSE 8081
+ENTRYPOINT ["rackfit"]
+CMD ["serve", "--listen", "0.0.0.0:8081"]
