@@ -4,7 +4,7 @@ A document first becomes keyword arguments, which the message's constructor then
 """
 
 import base64
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
 
@@ -139,20 +139,20 @@ class _Readers:
         return _base64 if field.type == field.TYPE_BYTES else _SCALARS[field.cpp_type]
 
 
-def _list(read: _Reader, kind: Any, items: Any) -> list[Any]:
+def _list(read: _Reader, kind: Any, items: Any) -> Iterable[Any]:
     if type(items) is not list:
         if kind:
             raise expected("a list", items)
         return [read(items)]
-    # A message takes a fraction of the memory of its keyword arguments.
-    pack = GetMessageClass(kind) if kind and len(items) > _LONG_LIST else None
+    # While they wait, bytes take a tenth of the memory of keyword arguments.
+    packed = GetMessageClass(kind) if kind and len(items) > _LONG_LIST else None
     done: list[Any] = []
     try:
         for item in items:
-            done.append(pack(**read(item)) if pack else read(item))
+            done.append(packed(**read(item)).SerializeToString() if packed else read(item))
     except BadValueError as fault:
         raise fault.under(len(done)) from None
-    return done
+    return map(packed.FromString, done) if packed else done
 
 
 def _mapping(read: _Reader, entries: Any) -> dict[str, Any]:

@@ -118,10 +118,10 @@ class _Reader:
         if pages[-1].next_page_token:
             raise BadValueError("this reply has a next page; append every page to the file")
         whole = pages[0]
+        if not whole.HasField("summary"):
+            raise BadValueError("this has no summary, so it is not GetCluster's first page")
         for page in pages[1:]:
             whole.MergeFrom(page)
-        if not whole.HasField("summary") and not whole.HasField("cluster"):
-            raise BadValueError("this reply holds no cluster; save the reply of GetCluster")
         if whole.summary.nodes > len(whole.cluster.nodes):
             raise BadValueError(f"the summary counts {whole.summary.nodes} nodes; some are missing")
         return _served(whole.cluster, whole.details, whole.summary.info)

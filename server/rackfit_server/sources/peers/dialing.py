@@ -1,9 +1,10 @@
 """A channel to a peer, with its TLS, token and keepalive."""
 
 import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import grpc
 
@@ -11,55 +12,54 @@ from rackfit._errors import InvalidRequestError
 from rackfit._settings import Metadata, Tls, channel_options, credentials, header, is_local
 from rackfit_server import limits
 from rackfit_server.formats.documents import read_text
+from rackfit_server.sources.peers.pinning import Pin
 from rackfit_server.sources.peers.settings import PeerSettings
 
 _CREDENTIAL_BYTES = 4 * 2**20
 _PING_TIMEOUT_SECONDS = 20
 
-# Peers that trust the same roots share one parsed copy of them.
-_credentials = lru_cache(maxsize=16)(credentials)
 
+class Dial:
+    """Everything that one connection needs, with its files read."""
 
-class Dial(NamedTuple):
-    """Everything that a connection needs, with its files read."""
+    def __init__(self, settings: PeerSettings) -> None:
+        """Raises InvalidRequestError if a file that the settings name is bad."""
+        self._settings = settings
+        cluster = header("rackfit-cluster", settings.cluster, "a peer's cluster")
+        self.metadata = cluster + _bearer(settings)
+        self._pin = self._tls = self._credentials = None
+        if settings.pin_file:
+            self._pin = Pin(read_text(settings.pin_file, _CREDENTIAL_BYTES), settings)
+        elif settings.uses_tls:
+            ca = settings.ca_file or _system_roots()
+            self._tls = Tls(ca, settings.cert_file, settings.key_file, settings.server_name)
+            shared = not (settings.ca_file or settings.cert_file)
+            self._credentials = _shared_credentials(Tls(ca)) if shared else credentials(self._tls)
 
-    target: str
-    credentials: grpc.ChannelCredentials | None
-    options: list[tuple[str, Any]]
-    metadata: Metadata
-
-    def channel(self) -> grpc.aio.Channel:
-        if self.credentials:
-            return grpc.aio.secure_channel(self.target, self.credentials, self.options)
-        return grpc.aio.insecure_channel(self.target, self.options)
-
-
-def prepare(settings: PeerSettings) -> Dial:
-    """Read the files that the settings name. Raises InvalidRequestError for a bad one."""
-    tls = _tls(settings) if settings.uses_tls else None
-    ping_timeout_ms = int(min(settings.keepalive_seconds, _PING_TIMEOUT_SECONDS) * 1000)
-    options = dict(channel_options(settings.target, tls)) | {
-        "grpc.max_receive_message_length": limits.MESSAGE_BYTES,
-        "grpc.keepalive_time_ms": int(settings.keepalive_seconds * 1000),
-        "grpc.keepalive_timeout_ms": ping_timeout_ms,
-        "grpc.http2.ping_timeout_ms": ping_timeout_ms,
-    }
-    metadata = header("rackfit-cluster", settings.cluster, "a peer's cluster") + _bearer(settings)
-    return Dial(
+    @asynccontextmanager
+    async def channel(self) -> AsyncIterator[grpc.aio.Channel]:
         # Without the scheme, a host called `unix` would be read as one.
-        f"dns:///{settings.target}",
-        _credentials(tls) if tls else None,
-        list(options.items()),
-        metadata,
-    )
+        direct = nullcontext(f"dns:///{self._settings.target}")
+        async with self._pin.tunnel() if self._pin else direct as target:
+            if self._credentials:
+                channel = grpc.aio.secure_channel(target, self._credentials, self._options())
+            else:
+                channel = grpc.aio.insecure_channel(target, self._options())
+            async with channel:
+                yield channel
 
-
-def _tls(settings: PeerSettings) -> Tls:
-    trusted = _pem(settings.pin_file or settings.ca_file)
-    name = settings.server_name
-    if settings.pin_file and trusted and not name:
-        name = _name_in(trusted, settings.pin_file)
-    return Tls(trusted or _system_roots(), _pem(settings.cert_file), _pem(settings.key_file), name)
+    def _options(self) -> list[tuple[str, str | int]]:
+        settings = self._settings
+        ping_timeout_ms = int(min(settings.keepalive_seconds, _PING_TIMEOUT_SECONDS) * 1000)
+        options = dict(channel_options(settings.target, self._tls)) | {
+            "grpc.max_receive_message_length": limits.MESSAGE_BYTES,
+            "grpc.keepalive_time_ms": int(settings.keepalive_seconds * 1000),
+            "grpc.keepalive_timeout_ms": ping_timeout_ms,
+            "grpc.http2.ping_timeout_ms": ping_timeout_ms,
+        }
+        if self._pin:
+            options["grpc.default_authority"] = settings.server_name or settings.target
+        return list(options.items())
 
 
 def _bearer(settings: PeerSettings) -> Metadata:
@@ -73,15 +73,6 @@ def _bearer(settings: PeerSettings) -> Metadata:
     return header("authorization", token, f"the token in {settings.token_file}", "Bearer ")
 
 
-def _pem(path: Path | None) -> bytes | None:
-    if path is None:
-        return None
-    text = read_text(path, _CREDENTIAL_BYTES)
-    if "-----BEGIN " not in text:
-        raise InvalidRequestError.at(str(path), "not a PEM file")
-    return text.encode()
-
-
 @cache
 def _system_roots() -> bytes | None:
     """None, where the system has no bundle, leaves gRPC to use its own."""
@@ -89,23 +80,7 @@ def _system_roots() -> bytes | None:
     return Path(bundle).read_bytes() if bundle else None
 
 
-def _name_in(pem: bytes, path: Path) -> str:
-    """A name that the certificate is good for, since gRPC cannot be told to check none."""
-    from cryptography import x509  # Slow to load, and only pins need it.
-
-    try:
-        certificate = x509.load_pem_x509_certificate(pem)
-        names = [
-            str(name.value)
-            for extension in certificate.extensions
-            if isinstance(extension.value, x509.SubjectAlternativeName)
-            for name in extension.value
-            if isinstance(name, x509.DNSName | x509.IPAddress)
-        ]
-        common = certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
-    except (ValueError, x509.DuplicateExtension):
-        raise InvalidRequestError.at(str(path), "not a certificate") from None
-    names += [str(attribute.value) for attribute in common]
-    if not names:
-        raise InvalidRequestError.at(str(path), "gRPC cannot verify a certificate with no name")
-    return names[0].replace("*", "pinned")
+@lru_cache(maxsize=1)
+def _shared_credentials(tls: Tls) -> grpc.ChannelCredentials:
+    """One parsed copy of the system's roots serves every peer."""
+    return credentials(tls)

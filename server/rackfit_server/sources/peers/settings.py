@@ -30,7 +30,7 @@ class PeerSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Verify the peer by the system's roots. `https://` and any certificate file imply TLS."""
     ca_file: Path | None = None
     pin_file: Path | None = None
-    """The peer's own certificate, trusted whatever names it is for."""
+    """The peer's own certificate, trusted whatever its names, dates and issuer."""
     server_name: str = ""
     """The name to expect in the certificate, if not the address's."""
     cert_file: Path | None = None
@@ -79,7 +79,7 @@ class PeerSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         match = _ADDRESS.fullmatch(self.address.strip().lower())
         if match:
             scheme, host, port = match.groups("")
-            if scheme in _TLS_BY_SCHEME and 0 < int(port or 1) < 2**16:
+            if scheme in _TLS_BY_SCHEME and not host.isdigit() and 0 < int(port or 1) < 2**16:
                 return scheme, host, port
         # The text is not repeated, as it may hold a password.
         raise InvalidRequestError.at("address", "must be HOST:PORT or https://HOST:PORT")

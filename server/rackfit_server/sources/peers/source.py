@@ -15,7 +15,7 @@ from rackfit_proto.akash.provider.v1.status_pb2 import Status
 from rackfit_server.inventory.feed import Feed
 from rackfit_server.inventory.model import Inventory
 from rackfit_server.inventory.wire import decode
-from rackfit_server.sources.peers.dialing import Dial, prepare
+from rackfit_server.sources.peers.dialing import Dial
 from rackfit_server.sources.peers.settings import PeerSettings
 
 _log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class PeerSource:
 
     def __init__(self, settings: PeerSettings) -> None:
         """Raises InvalidRequestError if a file that the settings name is bad."""
-        prepare(settings)
+        Dial(settings)
         self.origin = settings.target
         self._settings = settings
         self._error = ""
@@ -59,11 +59,11 @@ class PeerSource:
             started = time.monotonic()
             try:
                 # Read each time, so that a new token or certificate needs no restart.
-                await self._follow(prepare(self._settings), feed)
+                await self._follow(Dial(self._settings), feed)
                 self._lose(feed, "the peer ended the stream")
             except grpc.aio.AioRpcError as error:
                 self._lose(feed, f"{error.code().name}: {error.details()}")
-            except RackfitError as error:
+            except (RackfitError, OSError) as error:
                 self._lose(feed, str(error))
             if time.monotonic() - started > 2 * LAST_RETRY_SECONDS:
                 delay = FIRST_RETRY_SECONDS
