@@ -55,6 +55,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ('{"a": 1\n "b": 2}', "f:2:2: not JSON: expecting ',' delimiter"),
         ('{"a": 1} 5', "f:1:10: not JSON"),
         ('{"a": 1, "a": 2}', "f: an object has the key 'a' twice"),
+        ("```json\n{}\n```", "f:1:1: code fences"),
         ("a: 1\na: 2", "f:2:1: this key is already set"),
         ("a:\n\tb: 1", "f:2:1: not YAML"),
         pytest.param("[" * 200_000, "f:1: the JSON is nested too deeply", id="deep json"),

@@ -108,7 +108,9 @@ def test_every_spelling_of_a_node_is_the_same_node():
             (Status, {"reclamation_window": window}, {"reclamation_window": {"seconds": 60}})
             for window in ("60s", {"seconds": "60"}, 60 * 10**9)
         ],
-        (Status, {"timestamp": "1970-01-01T01:00:05+01:00"}, {"timestamp": {"seconds": 5}}),
+        (Status, {"timestamp": "1970-01-01T00:00:05Z"}, {"timestamp": {"seconds": 5}}),
+        (Status, {"timestamp": "1970-01-01 01:00:05+0100"}, {"timestamp": {"seconds": 5}}),
+        (Node, {"capabilities": {"teeTypes": ["tdx"]}}, {"capabilities": {}}),
     ],
 )
 def test_values_in_each_tools_form(kind, document, expected):

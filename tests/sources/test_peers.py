@@ -10,7 +10,7 @@ import pytest
 from rackfit._errors import InvalidRequestError
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import Cluster, Node, NodeCapabilities
 from rackfit_proto.akash.provider.v1.status_pb2 import Status
-from rackfit_server.sources.peers import PeerSettings, PeerSource, dialing, source
+from rackfit_server.sources.peers import PeerSettings, PeerSource, source
 from tests.sources.feeds import eventually, running
 from tests.sources.samples import CLUSTER
 from tests.support.outside import program
@@ -229,7 +229,6 @@ async def test_each_kind_of_trust_with_a_client_certificate(tmp_path, monkeypatc
         "key_file": ours.with_suffix(".key"),
     }
     monkeypatch.setenv("SSL_CERT_FILE", str(ca))
-    monkeypatch.setattr(dialing, "_system_roots", dialing._system_roots.__wrapped__)
     async with serving(credentials=credentials) as peer, following(peer.port, **settings) as feed:
         await eventually(lambda: feed.nodes or feed.error)
         assert feed.error == ""

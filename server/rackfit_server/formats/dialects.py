@@ -35,6 +35,7 @@ ESSENTIAL: dict[str, tuple[str, ...]] = {
     f"{_INVENTORY}.GPU": ("quantity",),
     f"{_INVENTORY}.GPUInfo": ("vendor", "name"),
     f"{_INVENTORY}.Storage": ("quantity", "info"),
+    f"{_INVENTORY}.StorageInfo": ("class",),
     f"{_RESOURCES}.ResourceValue": ("val",),
     f"{_RESOURCES}.CPU": ("units",),
     f"{_RESOURCES}.GPU": ("units", "attributes"),
@@ -44,6 +45,7 @@ ESSENTIAL: dict[str, tuple[str, ...]] = {
     f"{_DEPLOYMENT}.ResourceUnit": ("resource", "count"),
     f"{_DEPLOYMENT}.GroupSpec": ("resources",),
     "akash.base.attributes.v1.Attribute": ("key", "value"),
+    "akash.base.attributes.v1.PlacementRequirements": ("attributes",),
 }
 """Fields that decide a fit. Where one is missing, an unknown key may be holding its value."""
 

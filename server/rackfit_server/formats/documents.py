@@ -68,6 +68,9 @@ def parse_documents(text: str, filename: str) -> list[Any]:
     `1e3` stay text, as do `no` and dates. Equal parts may be one object: do not change them.
     Raises InvalidRequestError at `file:line:column`.
     """
+    if text.startswith(("```", "//")):
+        cause = "code fences and `//` comments are neither JSON nor YAML; take them out"
+        raise InvalidRequestError.at(f"{filename}:1:1", cause)
     if not is_json(text):
         return _yaml_documents(text, filename)
     try:

@@ -190,7 +190,7 @@ def _harmless_keys(kind: Any, keys: tuple[str, ...]) -> list[str]:
         if resembling(key, missing):
             raise BadValueError(unknown_key(key, missing))
     essential = dialects.ESSENTIAL.get(kind.full_name, ())
-    if not given or not given.issuperset(essential) or kind.full_name.startswith("rackfit."):
+    if not given.issuperset(essential) or kind.full_name.startswith("rackfit."):
         choices = [name for name in kind.fields_by_name if name not in given]
         raise BadValueError(unknown_key(unknown[0], choices or kind.fields_by_name))
     return [f"{kind.name}.{ascii(key[:80])[1:-1]}" for key in unknown]

@@ -90,7 +90,7 @@ def boolean(value: Any) -> bool:
 
 def enum(value: Any, kind: EnumDescriptor) -> int:
     """An enum's number, from that number or its name, with or without the type's prefix."""
-    word = fold(text(value))
+    word = fold(text(value).removesuffix(".0"))
     for member in kind.values:
         name = fold(member.name)
         if word in (str(member.number), name, name.removeprefix(fold(kind.name))):
@@ -149,9 +149,11 @@ def time_parts(value: Any, kind: type[Timestamp | Duration]) -> dict[str, int]:
     try:
         if kind is Duration and type(value) is int:
             time.FromNanoseconds(value)
+        elif kind is Duration:
+            time.FromJsonString(text(value).lower())
         else:
-            written = text(value)
-            time.FromJsonString(written.lower() if kind is Duration else written.upper())
+            written = text(value).upper().replace(" ", "T", 1)
+            time.FromJsonString(re.sub(r"([+-][0-9]{2})([0-9]{2})$", r"\1:\2", written))
     except (ValueError, OverflowError):
         example = "a duration such as 90s" if kind is Duration else "an RFC 3339 time"
         raise expected(example, value) from None

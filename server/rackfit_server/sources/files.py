@@ -64,7 +64,7 @@ class FileSource:
         self,
         path: str | Path,
         kubernetes: KubernetesSettings = _DEFAULTS,
-        poll_seconds: float = 0.25,
+        poll_seconds: float = 0.5,
     ) -> None:
         self.origin = display_name(path)
         self._path = Path(path)
@@ -89,7 +89,7 @@ class FileSource:
             await self._reload(feed, taken)
         seen = taken
         while True:
-            await asyncio.sleep(self._poll_seconds)
+            await asyncio.sleep(self._poll_seconds if seen == taken else self._poll_seconds / 2)
             before, seen = seen, await asyncio.to_thread(self._version)
             # A file that changed since the last look may still be growing.
             if seen == before and seen != taken:
@@ -116,9 +116,9 @@ class FileSource:
 
     def _version(self) -> _Version:
         """What changes when the file does. A pipe can be read only once, so it never changes."""
-        if str(self._path) == "-" or self._path.is_fifo():
-            return ()
         try:
+            if str(self._path) == "-" or self._path.is_fifo() or self._path.is_char_device():
+                return ()
             status = self._path.stat()
         except OSError:
             return None

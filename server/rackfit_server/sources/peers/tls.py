@@ -1,46 +1,37 @@
-"""TLS to a peer that is known by its certificate alone.
+"""TLS to a peer, made by Python. gRPC reaches it through a socket in a private folder.
 
-gRPC's own TLS cannot do this. It insists on a matching name, and it refuses a certificate whose
-key usage leaves out signatures, as the ones that Akash's tools make do. So Python makes the TLS
-connection, and gRPC reaches it through a socket in a private folder.
+gRPC's own TLS will not do. It cannot pin, it keeps a copy of the roots for each peer, and it
+refuses a certificate whose key usage leaves out signatures, as the ones that Akash's tools make do.
 """
 
 import asyncio
+import binascii
 import re
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import cache
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rackfit._errors import InvalidRequestError, UnavailableError
+from rackfit_server.formats.documents import read_text
 from rackfit_server.sources.peers.settings import PeerSettings
 
 _CONNECT_SECONDS = 20
-_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+_PEM_BYTES = 4 * 2**20
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 
 
-class Pin:
-    """The certificates in a PEM file, any of which the peer may present."""
+class PeerTls:
+    """Whom to trust as a peer, and the connection to it."""
 
-    def __init__(self, pem: str, settings: PeerSettings) -> None:
+    def __init__(self, settings: PeerSettings) -> None:
+        """Raises InvalidRequestError if a file that the settings name is bad."""
         self._settings = settings
-        try:
-            self._certificates = set(map(ssl.PEM_cert_to_DER_cert, _CERTIFICATE.findall(pem)))
-        except ValueError:
-            self._certificates = set()
-        if not self._certificates:
-            raise InvalidRequestError.at(str(settings.pin_file), "holds no certificate in PEM form")
-        self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        # The handshake still proves that the peer holds the key. `tunnel` checks whose it is.
-        self._context.check_hostname = False
-        self._context.verify_mode = ssl.CERT_NONE
-        self._context.set_alpn_protocols(["h2"])
-        if settings.cert_file:
-            try:
-                self._context.load_cert_chain(settings.cert_file, settings.key_file, password="")
-            except OSError as error:
-                cause = f"cannot be used with key_file: {error.strerror}"
-                raise InvalidRequestError.at(str(settings.cert_file), cause) from error
+        self._pins = _certificates(settings.pin_file) if settings.pin_file else []
+        has_files = settings.pin_file or settings.ca_file or settings.cert_file
+        self._context = _context(settings) if has_files else _system_context()
 
     @asynccontextmanager
     async def tunnel(self) -> AsyncIterator[str]:
@@ -49,7 +40,7 @@ class Pin:
         async with AsyncExitStack() as stack:
             stack.callback(far_writer.transport.abort)
             presented = far_writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
-            if presented not in self._certificates:
+            if self._pins and presented not in self._pins:
                 raise UnavailableError("the peer's certificate is not the pinned one")
             copies: list[asyncio.Task[None]] = []
 
@@ -88,3 +79,40 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
             writer.write(data)
             await writer.drain()
     writer.close()
+
+
+def _certificates(path: Path) -> list[bytes]:
+    with suppress(binascii.Error, UnicodeError):
+        if blocks := _CERTIFICATE.findall(read_text(path, _PEM_BYTES)):
+            return list(map(ssl.PEM_cert_to_DER_cert, blocks))
+    raise InvalidRequestError.at(str(path), "holds no certificate in PEM form")
+
+
+@cache
+def _system_context() -> ssl.SSLContext:
+    return _context(PeerSettings("any", tls=True))
+
+
+def _context(settings: PeerSettings) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.set_alpn_protocols(["h2"])
+    if settings.pin_file:
+        # The handshake still proves that the peer holds the key. `tunnel` checks whose it is.
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    elif settings.ca_file:
+        try:
+            context.load_verify_locations(cadata=b"".join(_certificates(settings.ca_file)))
+        except ssl.SSLError as error:
+            raise InvalidRequestError.at(
+                str(settings.ca_file), "a certificate is damaged"
+            ) from error
+    else:
+        context.load_default_certs()
+    if settings.cert_file:
+        try:
+            context.load_cert_chain(settings.cert_file, settings.key_file, password="")
+        except OSError as error:
+            cause = f"cannot be used with key_file: {error.strerror}"
+            raise InvalidRequestError.at(str(settings.cert_file), cause) from error
+    return context
