@@ -101,11 +101,11 @@ def held_before_publishing(monkeypatch):
     """Stops each large commit between staging and publishing, until `go` is set."""
     staged, go, append = asyncio.Event(), asyncio.Event(), Log.append
 
-    async def wait_then_append(log, entry, turn):
+    async def wait_then_append(log, entry, *rest):
         if entry.stage:
             staged.set()
             await go.wait()
-        return await append(log, entry, turn)
+        return await append(log, entry, *rest)
 
     monkeypatch.setattr(Log, "append", wait_then_append)
     monkeypatch.setattr(etcd_store, "TURN_SECONDS", 0.2)
@@ -208,8 +208,12 @@ async def test_another_format_is_refused_untouched(etcd, opened, value, message)
     assert etcd.ctl("get", "--prefix", f"/format-{value}/") == f"/format-{value}/format\n{value}\n"
 
 
-async def test_a_damaged_entry_is_refused(etcd, opened):
-    await (await opened(etcd.url("damaged"))).write("c", {"k": b""})
-    etcd.ctl("put", *etcd.keys("/damaged/log/"), "junk")
-    with pytest.raises(FailedPreconditionError, match="cannot read what etcd holds"):
-        await opened(etcd.url("damaged"))
+@pytest.mark.parametrize("damage", [["put", "junk"], ["del"]], ids=["changed", "missing"])
+async def test_a_damaged_log_is_refused(etcd, opened, damage):
+    url = etcd.url(damage[0])
+    owner = await opened(url)
+    for key in "abc":
+        await owner.write("c", {key: b""})
+    etcd.ctl(damage[0], etcd.keys(f"/{damage[0]}/log/")[1], *damage[1:])
+    with pytest.raises(FailedPreconditionError, match="cluster 'c' is damaged"):
+        await opened(url)

@@ -2,7 +2,6 @@
 
 import asyncio
 import shutil
-import subprocess
 from contextlib import suppress
 
 import pytest
@@ -10,8 +9,8 @@ import pytest
 from rackfit._errors import LimitError, UnavailableError
 from rackfit_server.store.etcd import store as etcd_store
 from rackfit_server.store.opening import EtcdSettings
+from tests.support.certificates import issue
 from tests.support.etcd import running_etcd
-from tests.support.outside import program
 from tests.support.stores import eventually, noise
 
 
@@ -111,23 +110,13 @@ async def test_a_login_is_checked_and_renewed(opened, monkeypatch):
         writer, follower = await opened(etcd.url("ours")), await opened(etcd.url("ours"))
         # Setting a password ends the user's tokens.
         etcd.ctl_flags.append("--user=root:root-password")
-        etcd.ctl("user", "passwd", "rackfit", "--interactive=false", typed="hunter2\n")
+        etcd.ctl("user", "passwd", "rackfit", "--interactive=false", typed=b"hunter2\n")
         await writer.write("c", {"large": noise(2**17)})
         await eventually(lambda: follower.clusters == writer.clusters)
 
 
-@pytest.fixture
-def identity(tmp_path):
-    """A certificate for loopback that is its own authority, and its key."""
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    options = "req -x509 -newkey rsa:2048 -nodes -subj /CN=etcd -addext subjectAltName=IP:127.0.0.1"
-    command = [program("openssl"), *options.split(), "-out", cert, "-keyout", key]
-    subprocess.run(command, check=True, capture_output=True)
-    return cert, key
-
-
-async def test_mutual_tls(opened, identity, monkeypatch):
-    cert, key = identity
+async def test_mutual_tls(opened, tmp_path, monkeypatch):
+    cert, key = issue(tmp_path, "etcd", "IP:127.0.0.1")
     flags = [
         "--cert-file",
         cert,

@@ -69,16 +69,21 @@ class Etcd:
         addresses = ",".join(member.address for member in members or self.members)
         return f"etcd://{addresses}/{prefix or uuid.uuid4().hex}"
 
-    def ctl(self, *args, typed=""):
+    def ctl(self, *args, typed=b""):
         """What etcdctl prints."""
         endpoints = ",".join(member.address for member in self.members)
         command = [program("etcdctl"), f"--endpoints={endpoints}", *self.ctl_flags, *args]
-        return subprocess.run(
-            command, input=typed, capture_output=True, text=True, check=True
-        ).stdout
+        return subprocess.run(command, input=typed, capture_output=True, check=True).stdout.decode()
 
     def keys(self, prefix):
         return self.ctl("get", "--prefix", "--keys-only", prefix).split()
+
+    def leader(self):
+        statuses = [
+            each["Status"] for each in json.loads(self.ctl("endpoint", "status", "-w=json"))
+        ]
+        leads = [status["header"]["member_id"] == status.get("leader") for status in statuses]
+        return self.members[leads.index(max(leads))]
 
     def compact(self):
         revision = json.loads(self.ctl("get", "any", "-w", "json"))["header"]["revision"]

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from rackfit._errors import FailedPreconditionError, RackfitError, UnavailableError
 from rackfit_server.store.contract import FORMAT_VERSION
-from rackfit_server.store.etcd.layout import Keys, decode_entry, span
+from rackfit_server.store.etcd.layout import Head, Keys, decode_entry, span
 from rackfit_server.store.etcd.log import Log
 from rackfit_server.store.etcd.member import PROBE_SECONDS, Member, put, written_at
 from rackfit_server.store.etcd.replica import Replica
@@ -76,7 +76,10 @@ class Follower:
         await member.log_in()
         await self._check_format(member)
         reply = await member.read(**span(self._keys.heads))
-        heads = {self._keys.cluster_of(head.key): head.mod_revision for head in reply.kvs}
+        heads = {
+            self._keys.cluster_of(head.key): Head(head.mod_revision, int(head.value))
+            for head in reply.kvs
+        }
         await self._replica.load(self.log, heads, reply.header.revision)
         self._contact = time.monotonic()
         self.following.set()

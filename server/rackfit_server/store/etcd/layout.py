@@ -3,6 +3,7 @@
 import asyncio
 import zlib
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 import msgspec
@@ -14,12 +15,20 @@ PART_BYTES = 2**20
 Values = Mapping[str, bytes | None]
 
 
+class Head(NamedTuple):
+    """A cluster's last commit. Both are 0 for a cluster that is not stored."""
+
+    revision: int = 0
+    number: int = 0
+    """Its place in the log, and the key's value. It survives a copy to another etcd."""
+
+
 class Entry(msgspec.Struct, frozen=True):
     """One commit, as MessagePack. Its body is its values, as MessagePack in zlib."""
 
     cluster: str
-    base: int
-    """The revision of the head that it replaced. 0 starts the cluster."""
+    number: int
+    """Counts from 1, and starts again after the cluster is deleted."""
     whole: bool
     size: int
     """Of the body, in bytes."""
@@ -82,13 +91,13 @@ class Keys:
         return self._of("log", cluster) + b"/"
 
     def entry(self, entry: Entry) -> bytes:
-        return self.log(entry.cluster) + b"%020d" % entry.base
+        return self.log(entry.cluster) + b"%020d" % entry.number
 
     def bodies(self, cluster: str) -> bytes:
         return self._of("part", cluster) + b"/"
 
     def bodies_at(self, entry: Entry) -> bytes:
-        return self.bodies(entry.cluster) + b"%020d/" % entry.base
+        return self.bodies(entry.cluster) + b"%020d/" % entry.number
 
     def parts(self, entry: Entry) -> bytes:
         return self.bodies_at(entry) + f"{entry.stage}/".encode()

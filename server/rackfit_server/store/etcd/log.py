@@ -1,12 +1,24 @@
 """A cluster's log of commits: appending to it, reading it and folding it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
+from msgspec import DecodeError
 from msgspec.structs import replace
 
+from rackfit._errors import FailedPreconditionError
 from rackfit_server.store.contract import Commit
-from rackfit_server.store.etcd.layout import Entry, Keys, decode_entry, merge, pack, span, unpack
+from rackfit_server.store.etcd.layout import (
+    Entry,
+    Head,
+    Keys,
+    decode_entry,
+    merge,
+    pack,
+    span,
+    unpack,
+)
 from rackfit_server.store.etcd.member import Member, Message, delete, leased_to, put, written_at
 from rackfit_server.store.etcd.staging import Staging
 
@@ -29,7 +41,7 @@ class Length:
         return length
 
     def add(self, entry: Entry) -> None:
-        if entry.whole or not entry.base:
+        if entry.whole or entry.number == 1:
             self.first, self.tail = entry.size, 0
         else:
             self.tail += entry.size + _ENTRY_OVERHEAD_BYTES
@@ -46,16 +58,16 @@ class Log:
         self.staging = Staging(member, keys)
         self._keys = keys
 
-    async def prepare(self, commit: Commit, base: int) -> Entry:
+    async def prepare(self, commit: Commit, base: Head) -> Entry:
         gone = commit.whole and not commit.values
-        entry = Entry(commit.cluster, base, commit.whole, size=0, deletes_cluster=gone)
+        entry = Entry(commit.cluster, base.number + 1, commit.whole, size=0, deletes_cluster=gone)
         return await self.staging.attach(entry, await pack(commit.values))
 
-    async def append(self, entry: Entry, turn: int) -> int:
+    async def append(self, entry: Entry, base: Head, turn: int) -> int:
         """Publish the entry and return its revision, or 0 if a condition fails."""
         keys, cluster, encoded = self._keys, entry.cluster, entry.encode()
         conditions = [
-            written_at(keys.head(cluster), entry.base),
+            written_at(keys.head(cluster), base.revision),
             leased_to(keys.turn(cluster), turn),
         ]
         changes = [put(keys.feed, encoded), *self.staging.finish(entry)]
@@ -66,7 +78,10 @@ class Log:
                 delete(**span(keys.bodies(cluster))),
             ]
         else:
-            changes += [put(keys.head(cluster)), put(keys.entry(entry), encoded)]
+            changes += [
+                put(keys.head(cluster), b"%d" % entry.number),
+                put(keys.entry(entry), encoded),
+            ]
             if entry.whole:
                 changes += self._delete_before(entry)
         return await self.member.write(conditions + self.staging.intact(entry), changes)
@@ -78,13 +93,13 @@ class Log:
     async def read(self, cluster: str, revision: int) -> tuple[Commit, Length]:
         """The whole cluster as it was at this revision."""
         reply = await self.member.read(**span(self._keys.log(cluster)), revision=revision)
-        entries = [decode_entry(stored.value) for stored in reply.kvs]
+        entries = self._entries(cluster, reply.kvs)
         return await self._replay(cluster, entries, revision), Length.of(entries)
 
     async def fold(self, cluster: str) -> Length:
         """Replace a long log with one whole entry. The head stays, so no writer is held up."""
         reply = await self.member.read(**span(self._keys.log(cluster)))
-        entries = [decode_entry(stored.value) for stored in reply.kvs]
+        entries = self._entries(cluster, reply.kvs)
         if not (length := Length.of(entries)).needs_folding:
             return length  # Another server has folded it.
         last, key = entries[-1], reply.kvs[-1].key
@@ -97,6 +112,21 @@ class Log:
         if not await self.member.write(conditions, changes + self.staging.finish(folded)):
             await self.staging.discard(folded)
         return Length(folded.size)
+
+    def _entries(self, cluster: str, pairs: Sequence[Message]) -> list[Entry]:
+        entries: list[Entry] = []
+        with suppress(DecodeError):
+            for pair in pairs:
+                entry = decode_entry(pair.value)
+                if not entry.whole and entry.number != (entries[-1].number if entries else 0) + 1:
+                    break
+                entries.append(entry)
+        if len(entries) < len(pairs):
+            raise FailedPreconditionError(
+                f"cluster {cluster!r} is damaged in etcd, at {pairs[len(entries)].key.decode()}; "
+                "restore a backup, or choose another prefix"
+            )
+        return entries
 
     async def _replay(self, cluster: str, entries: Sequence[Entry], revision: int) -> Commit:
         changes = [(await self.commit_of(entry, revision)).values for entry in entries]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from rackfit._errors import UnavailableError
 from rackfit_server.store.contract import Commit
-from rackfit_server.store.etcd.layout import Entry
+from rackfit_server.store.etcd.layout import Entry, Head
 from rackfit_server.store.etcd.log import Length, Log
 
 _LOADS_AT_ONCE = 32
@@ -16,8 +16,8 @@ class Replica:
     def __init__(self, apply: Callable[[Commit], None]) -> None:
         self._apply = apply
         self.versions: Counter[str] = Counter()
-        self.heads: dict[str, int] = {}
-        """The revision of each stored cluster's last delivered commit."""
+        self.heads: dict[str, Head] = {}
+        """Each stored cluster's last delivered commit."""
         self.lengths: defaultdict[str, Length] = defaultdict(Length)
         self.position = 0
         """Every commit up to this revision has been delivered."""
@@ -25,7 +25,7 @@ class Replica:
         """Revisions of this server's commits, delivered before the feed brought them."""
         self._moved = asyncio.Event()
 
-    async def load(self, log: Log, heads: dict[str, int], revision: int) -> None:
+    async def load(self, log: Log, heads: dict[str, Head], revision: int) -> None:
         """Deliver, whole, each cluster that differs from these heads of this revision."""
         self._early.clear()
         changed = [
@@ -37,7 +37,7 @@ class Replica:
             batch = changed[start : start + _LOADS_AT_ONCE]
             for commit, length in await asyncio.gather(*(log.read(c, revision) for c in batch)):
                 self.lengths[commit.cluster] = length
-                self._deliver(commit, heads.get(commit.cluster, 0))
+                self._deliver(commit, heads.get(commit.cluster))
         self._move(revision)
 
     async def follow(self, log: Log, entry: Entry, revision: int) -> None:
@@ -49,10 +49,10 @@ class Replica:
         self._early.discard(revision)
         self._move(revision)
 
-    def take_own(self, commit: Commit, entry: Entry, revision: int) -> bool:
+    def take_own(self, commit: Commit, entry: Entry, base: Head, revision: int) -> bool:
         """Deliver a commit ahead of the feed, if it is certain to be its cluster's next."""
         # A new cluster is not: another server may have made and deleted it just before.
-        if revision <= self.position or self.heads.get(entry.cluster) != entry.base:
+        if revision <= self.position or self.heads.get(entry.cluster) != base:
             return False
         self._deliver_entry(commit, entry, revision)
         self._early.add(revision)
@@ -63,12 +63,12 @@ class Replica:
             await self._moved.wait()
 
     def _deliver_entry(self, commit: Commit, entry: Entry, revision: int) -> None:
-        if entry.base != self.heads.get(entry.cluster, 0):
+        if entry.number != self.heads.get(entry.cluster, Head()).number + 1:
             raise UnavailableError(f"etcd's feed skipped a commit of cluster {entry.cluster!r}")
         self.lengths[entry.cluster].add(entry)
-        self._deliver(commit, 0 if entry.deletes_cluster else revision)
+        self._deliver(commit, None if entry.deletes_cluster else Head(revision, entry.number))
 
-    def _deliver(self, commit: Commit, head: int) -> None:
+    def _deliver(self, commit: Commit, head: Head | None) -> None:
         self.versions[commit.cluster] += 1
         self._apply(commit)
         if head:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from rackfit._errors import FailedPreconditionError, LimitError, RackfitError, UnavailableError
 from rackfit_server.store.contract import Commit
 from rackfit_server.store.etcd.follower import Follower
-from rackfit_server.store.etcd.layout import Entry, Keys
+from rackfit_server.store.etcd.layout import Entry, Head, Keys
 from rackfit_server.store.etcd.log import Length, Log
 from rackfit_server.store.etcd.member import LoginError, Member
 from rackfit_server.store.etcd.replica import Replica
@@ -62,12 +62,12 @@ class EtcdStore:
         if expected != self.version(cluster):
             await self._turns.lost(log.member, cluster, large=False)
             return False
-        base, large = self._replica.heads.get(cluster, 0), False
+        base, large = self._replica.heads.get(cluster, Head()), False
         if commit.values or commit.whole:
             entry = await log.prepare(commit, base)
-            won, large = await self._publish(log, commit, entry), bool(entry.stage)
+            won, large = await self._publish(log, commit, entry, base), bool(entry.stage)
         else:
-            won = await log.member.revision_of(self._keys.head(cluster)) == base
+            won = await log.member.revision_of(self._keys.head(cluster)) == base.revision
         if won:
             await self._turns.won(log.member, cluster)
             return True
@@ -95,14 +95,15 @@ class EtcdStore:
                 raise fault
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _publish(self, log: Log, commit: Commit, entry: Entry) -> bool:
+    async def _publish(self, log: Log, commit: Commit, entry: Entry, base: Head) -> bool:
         """If this is cancelled or its reply is lost, the feed delivers whatever was written."""
-        revision = await self._append_in_turn(log, entry)
+        revision = await self._append_in_turn(log, entry, base)
         if not revision:
             await log.staging.discard(entry)
             return False
         if not (
-            self._follower.following.is_set() and self._replica.take_own(commit, entry, revision)
+            self._follower.following.is_set()
+            and self._replica.take_own(commit, entry, base, revision)
         ):
             await self._catch_up(revision)
         length = self._replica.lengths.get(entry.cluster)
@@ -110,19 +111,19 @@ class EtcdStore:
             self._folds[entry.cluster] = asyncio.create_task(self._fold(log, entry.cluster, length))
         return True
 
-    async def _append_in_turn(self, log: Log, entry: Entry) -> int:
+    async def _append_in_turn(self, log: Log, entry: Entry, base: Head) -> int:
         head, until = self._keys.head(entry.cluster), time.monotonic() + 2 * TURN_SECONDS
         pause = _POLL_SECONDS
         while time.monotonic() < until:
             try:
-                if revision := await log.append(entry, self._turns.held(entry.cluster)):
+                if revision := await log.append(entry, base, self._turns.held(entry.cluster)):
                     return revision
             except LimitError as full:
                 # etcd can apply the very write that takes it past its quota, and still refuse it.
-                if await log.member.revision_of(head) != entry.base:
+                if await log.member.revision_of(head) != base.revision:
                     raise UnavailableError("etcd ran out of space during the write") from full
                 raise
-            if await log.member.revision_of(head) != entry.base:
+            if await log.member.revision_of(head) != base.revision:
                 return 0
             # The head has not moved, so it is another server's turn.
             await self._turns.forget_if_over(log.member, entry.cluster)
