@@ -138,6 +138,7 @@ def cpu(pair):
         (Cluster, cpu({"allocatable": {"value": 8}}), "unknown key 'value'"),
         (Cluster, cpu(8), "quantity: expected a mapping of allocatable, allocated"),
         (Cluster, {"nodes": [{}] * 200 + [None]}, "nodes[200]: expected a mapping"),
+        (Cluster, {"nodes": [{}] * 200_001}, "nodes: the list is over the limit of 200,000"),
         (Cluster, {"nodes": {"name": "a"}}, "nodes: expected a list, found a mapping"),
         (Node, {"name": "a", "Name": "b"}, "Name: another key gives name another value"),
         (Node, {"name": "\ud800"}, "surrogate"),

@@ -139,11 +139,10 @@ class _Readers:
         return _base64 if field.type == field.TYPE_BYTES else _SCALARS[field.cpp_type]
 
 
-def _list(read: _Reader, kind: Any, items: Any) -> Iterable[Any]:
-    if type(items) is not list:
-        if kind:
-            raise expected("a list", items)
-        return [read(items)]
+def _list(read: _Reader, kind: Any, value: Any) -> Iterable[Any]:
+    if not kind and type(value) is not list:
+        return [read(value)]
+    items = values.items(value)
     # While they wait, bytes take a tenth of the memory of keyword arguments.
     packed = GetMessageClass(kind) if kind and len(items) > _LONG_LIST else None
     done: list[Any] = []

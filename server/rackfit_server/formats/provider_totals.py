@@ -119,9 +119,8 @@ def _amount(fields: dict[str, Any], key: str) -> int:
 
 
 def _items(items: Any, key: str) -> list[Any]:
-    if not isinstance(items, list | None):
-        raise expected("a list", items).under(key)
-    return items or []
+    with _inside(key):
+        return [] if items is None else values.items(items)
 
 
 def _fields(value: Any, names: Sequence[str], required: int = 0) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from rackfit_proto.rackfit.v1.service_pb2 import (
     PutClusterRequest,
     WatchResponse,
 )
-from rackfit_server.formats import provider_totals
+from rackfit_server.formats import provider_totals, values
 from rackfit_server.formats.keys import fold, resembling, unknown_key
 from rackfit_server.formats.messages import M, to_message
 from rackfit_server.formats.values import BadValueError, expected
@@ -89,7 +89,7 @@ class _Reader:
 
     def _nodes(self, items: list[Any]) -> Inventory:
         """Nodes alone: a list of them, or a capture of one node's stream."""
-        nodes = [self._message(Node, item, index) for index, item in enumerate(items)]
+        nodes = [self._message(Node, item, n) for n, item in enumerate(values.items(items))]
         one_node = len({node.name for node in nodes}) == 1
         return Inventory(Cluster(nodes=nodes[-1:] if one_node else nodes))
 

@@ -14,6 +14,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from rackfit._errors import InvalidRequestError
 from rackfit._quantities import parse_bytes, parse_quantity, tidy_quantity
+from rackfit_server import limits
 from rackfit_server.formats.keys import fold
 
 _DECIMAL = re.compile(r"-?[0-9]{1,80}(\.[0-9]{0,80})?([eE][+-]?[0-9]{1,2})?")
@@ -46,6 +47,15 @@ def expected(what: str, value: Any) -> BadValueError:
     """The fault of finding `value` where `what` belongs."""
     kinds: dict[type, str] = {dict: "a mapping", list: "a list", type(None): "nothing"}
     return BadValueError(f"expected {what}, found {kinds.get(type(value)) or repr(value)[:80]}")
+
+
+def items(value: Any) -> list[Any]:
+    """A list, no longer than the longest that a cluster can have."""
+    if type(value) is not list:
+        raise expected("a list", value)
+    if len(value) > limits.NODES:
+        raise BadValueError(f"the list is over the limit of {limits.NODES:,} entries")
+    return value
 
 
 def text(value: Any) -> str:
