@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 
+from rackfit._quantities import MAX_AMOUNT
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import GPUInfo
 from rackfit_proto.rackfit.v1.cluster_pb2 import Device
 from rackfit_server import limits
@@ -17,6 +18,7 @@ from rackfit_server.sources.kubernetes.gpu_labels import amd_cards
 from rackfit_server.sources.kubernetes.pods import Resource
 from rackfit_server.sources.kubernetes.settings import KubernetesSettings
 
+_MIB = 2**20
 _USUAL = (NVIDIA, f"{NVIDIA}.shared", "nvidia.com/mig-*", "amd.com/gpu")
 
 
@@ -118,6 +120,7 @@ def _hami_device(card: hami.Card) -> Device:
         info=info,
         unhealthy=not card.health,
         slots=max(card.count, 1),
+        shared_memory_bytes=card.devmem * _MIB,
     )
 
 
@@ -135,5 +138,6 @@ def _mark_shares(
         slots, devmem, devcore = (
             used[hami.Share(card.id, measure)] for measure in ("slots", "devmem", "devcore")
         )
+        device.used_memory_bytes = min(devmem * _MIB, MAX_AMOUNT)
         full = 0 < card.devmem <= devmem or 0 < card.devcore <= devcore
         device.used_slots = device.slots if full else min(slots, device.slots)
