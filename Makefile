@@ -11,7 +11,7 @@ NPM_PACKAGES := @akashnetwork/chain-sdk@1.0.0-alpha.45 @grpc/grpc-js@1.14 @grpc/
 
 # Serve the example cluster. Add flags with ARGS="--listen 127.0.0.1:9000".
 run: $(VENV)/.installed
-	@exec $(BIN)/rackfit serve --inventory examples/cluster.yaml $(ARGS)
+	@exec $(BIN)/rackfit serve --data build/example --inventory examples/cluster.yaml $(ARGS)
 
 # Tests that need a program from `make tools` are skipped without it.
 test: $(VENV)/.installed-dev

@@ -55,8 +55,11 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /var/lib/rackfit}
             - {name: cache, mountPath: /var/cache/rackfit}
+            - {name: tmp, mountPath: /tmp}
       volumes:
         - name: data
           emptyDir: {}
+        - name: tmp
+          emptyDir: {sizeLimit: 64Mi}
         - name: cache
           emptyDir: {}

@@ -53,6 +53,7 @@ spec:
             - {name: config, mountPath: /etc/rackfit, readOnly: true}
             - {name: data, mountPath: /var/lib/rackfit}
             - {name: cache, mountPath: /var/cache/rackfit}
+            - {name: tmp, mountPath: /tmp}
       volumes:
         - name: config
           projected:
@@ -60,6 +61,8 @@ spec:
               - configMap: {name: rackfit-config}
               - secret: {name: rackfit-tls}
               - secret: {name: rackfit-tokens}
+        - name: tmp
+          emptyDir: {sizeLimit: 64Mi}
         - name: cache
           emptyDir: {}
   volumeClaimTemplates:

@@ -6,7 +6,7 @@ import grpc
 import pytest
 
 import rackfit
-from tests.serve.common import eventually, health, inventory_file
+from tests.serve.common import eventually, health, inventory_file, refused_start
 from tests.support.etcd import running_etcd
 from tests.support.server import running_server
 
@@ -48,6 +48,8 @@ def test_a_stored_default_is_not_hidden_by_the_host(tmp_path):
             client.put_cluster(rackfit.Cluster(nodes=[rackfit.Node(name="pushed")]))
     with running_server("--listen", first.address, data=tmp_path) as second:
         assert sources(second)["default"].kind == rackfit.SourceKind.SOURCE_KIND_PUSHED
+    file = inventory_file(tmp_path / "lab.json", "a")
+    assert "holds a pushed cluster" in refused_start(tmp_path, "--data", tmp_path, "-i", file)
 
 
 def test_while_it_compiles_it_is_not_serving_but_reads_work_and_it_can_stop(tmp_path):

@@ -13,11 +13,11 @@ import uvloop
 
 from rackfit_proto.rackfit.v1 import cluster_pb2 as pb
 from rackfit_server.answers.desk import Desk
-from rackfit_server.app import sourcing
 from rackfit_server.app.addresses import Address
 from rackfit_server.app.credentials import load_access, load_tls
 from rackfit_server.app.metrics import Metrics
 from rackfit_server.app.settings import Settings
+from rackfit_server.app.sourcing import Sources, fallback_inlets, prepare_inlets
 from rackfit_server.app.supervision import Supervisor
 from rackfit_server.app.tuning import freeze_heap, tune_process
 from rackfit_server.fit.warmup import warm_up
@@ -68,7 +68,7 @@ class _App:
         self._address.check_free("--listen")
         self._probe_address = _extra_address(settings.health_listen, "--health-listen")
         self._metrics_address = _extra_address(settings.metrics, "--metrics")
-        self._inlets = sourcing.prepare_inlets(settings)
+        self._inlets = prepare_inlets(settings)
         self._health = health.Health()
         self._supervisor = Supervisor()
 
@@ -82,7 +82,9 @@ class _App:
             clusters = await self._open_state(stack)
             await self._open_probe_port(stack)
             router = Router(self._access, self._open_metrics(stack, clusters))
-            address = await self._listen(stack, clusters, router)
+            inlets = self._inlets or fallback_inlets(self._settings, clusters)
+            sources = Sources(inlets, clusters, self._supervisor, self._settings.stale_after)
+            address = await self._listen(stack, clusters, sources, router)
             stack.callback(self._health.set, False)
             stack.callback(log.info, "stopping")
 
@@ -90,9 +92,9 @@ class _App:
             router.kernel_is_warm()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_KUBERNETES_WAIT_SECONDS):
-                    await sourcing.first_answers(clusters, [pb.SOURCE_KIND_KUBERNETES])
+                    await sources.first_answers(pb.SOURCE_KIND_KUBERNETES)
             freeze_heap()
-            names = [summary.header.cluster_name for summary in clusters.summaries()]
+            names = sorted(clusters.listed)
             await self._follow_store(clusters.store, lambda: self._announcer.ready(address, names))
 
     async def _open_state(self, stack: AsyncExitStack) -> Clusters:
@@ -121,15 +123,16 @@ class _App:
         log.info("metrics port open", extra={"address": str(address)})
         return metrics
 
-    async def _listen(self, stack: AsyncExitStack, clusters: Clusters, router: Router) -> Address:
+    async def _listen(
+        self, stack: AsyncExitStack, clusters: Clusters, sources: Sources, router: Router
+    ) -> Address:
         settings = self._settings
         listener = Listener(str(self._address), router, self._tls)
-        inlets = self._inlets or sourcing.fallback_inlets(settings, clusters)
-        hub = sourcing.start_sources(inlets, clusters, self._supervisor, settings.stale_after)
-        await sourcing.first_answers(clusters, [pb.SOURCE_KIND_FILE, pb.SOURCE_KIND_HOST])
+        # Calls queue on the bound port meanwhile, and so never see a file's cluster empty.
+        await sources.first_answers(pb.SOURCE_KIND_FILE, pb.SOURCE_KIND_HOST)
 
         desk = stack.enter_context(closing(Desk(clusters, searches=settings.searches)))
-        services = [*servicers(clusters, desk, hub.report, settings.akash_operator)]
+        services = [*servicers(clusters, desk, sources.agents.report, settings.akash_operator)]
         self._health.cover(service.full_name for service, _ in services)
         services.append((health.SERVICE, self._health))
         await listener.start(services + reflection_servicers(each for each, _ in services))

@@ -1,18 +1,17 @@
 """From each cluster's settings to its running source. A new kind of source is added here."""
 
 import asyncio
-import logging
-from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rackfit._errors import InvalidRequestError
+from rackfit._errors import FailedPreconditionError, InvalidRequestError
 from rackfit_proto.rackfit.v1 import cluster_pb2 as pb
 from rackfit_server.app.settings import DEFAULT_CLUSTER, ClusterSettings, Settings
 from rackfit_server.app.supervision import Supervisor
-from rackfit_server.inventory.feed import Source
+from rackfit_server.inventory.feed import Feed, Source
+from rackfit_server.inventory.model import Inventory, NodeUpdate
 from rackfit_server.sources.agents import AgentHub
 from rackfit_server.sources.files import FileSource
 from rackfit_server.sources.host import HostSource
@@ -20,8 +19,6 @@ from rackfit_server.sources.kubernetes.settings import KubernetesSettings
 from rackfit_server.sources.kubernetes.source import KubernetesSource
 from rackfit_server.sources.peers import PeerSource
 from rackfit_server.state.clusters import Clusters
-
-log = logging.getLogger(__name__)
 
 _AGENTS = "rackfit agent"
 
@@ -69,39 +66,72 @@ def _inlet(cluster: ClusterSettings, settings: Settings) -> Inlet:
 
 def fallback_inlets(settings: Settings, clusters: Clusters) -> dict[str, Inlet]:
     """This host, unless it would hide a stored cluster or differ from one replica to the next."""
-    stored = {summary.header.cluster_name for summary in clusters.summaries()}
-    if settings.no_host or settings.store or DEFAULT_CLUSTER in stored:
+    if settings.no_host or settings.store or DEFAULT_CLUSTER in clusters.listed:
         return {}
     return {DEFAULT_CLUSTER: _inlet(ClusterSettings(host=True), settings)}
 
 
-def start_sources(
-    inlets: dict[str, Inlet], clusters: Clusters, supervisor: Supervisor, stale_after: float
-) -> AgentHub:
-    """Start each source, and return what takes the agents' reports."""
-    feeds, enrichers = {}, {}
-    for name, (kind, origin, source, terms) in inlets.items():
-        feed = clusters.feed(name, kind, origin, terms)
-        log.debug("source added", extra={"cluster": name, "origin": origin})
-        if source is None:
-            feeds[name] = feed
-            continue
-        supervisor.start(f"source of {name}", partial(source.run, feed), feed.lost)
-        if isinstance(source, KubernetesSource):
-            enrichers[name] = source.enrich
-    hub = AgentHub(
-        lambda name: feeds.get(name) or clusters.feed(name, pb.SOURCE_KIND_AGENTS, _AGENTS),
-        enrichers,
-        stale_after,
-    )
-    supervisor.start("agents", hub.run)
-    return hub
+class Sources:
+    """Starts each source. `agents` takes the agents' reports."""
+
+    def __init__(
+        self,
+        inlets: dict[str, Inlet],
+        clusters: Clusters,
+        supervisor: Supervisor,
+        stale_after: float,
+    ) -> None:
+        self._started: list[tuple[int, _NotingFeed]] = []
+        for_agents, enrichers = {}, {}
+        for name, (kind, origin, source, terms) in inlets.items():
+            try:
+                feed = _NotingFeed(clusters.feed(name, kind, origin, terms))
+            except FailedPreconditionError:
+                raise FailedPreconditionError(
+                    f"the store holds a pushed cluster {name!r}, so {origin} cannot feed it: give "
+                    "the source another name, use another store, or `rackfit delete` the cluster"
+                ) from None
+            if source is None:
+                for_agents[name] = feed
+                continue
+            supervisor.start(f"source of {name}", partial(source.run, feed), feed.lost)
+            self._started.append((kind, feed))
+            if isinstance(source, KubernetesSource):
+                enrichers[name] = source.enrich
+        self.agents = AgentHub(
+            lambda name: (
+                for_agents.get(name) or clusters.feed(name, pb.SOURCE_KIND_AGENTS, _AGENTS)
+            ),
+            enrichers,
+            stale_after,
+        )
+        supervisor.start("agents", self.agents.run)
+
+    async def first_answers(self, *kinds: int) -> None:
+        """Wait until every source of these kinds has given its cluster, or an error."""
+        for kind, feed in self._started:
+            if kind in kinds:
+                await feed.answered.wait()
 
 
-async def first_answers(clusters: Clusters, kinds: Collection[int]) -> None:
-    """Wait until every source of these kinds has given its cluster, or an error."""
-    while any(  # noqa: ASYNC110
-        source.kind in kinds and source.stale and not source.last_error
-        for source in (summary.info.source for summary in clusters.summaries())
-    ):
-        await asyncio.sleep(0.02)
+class _NotingFeed:
+    """A feed that notes when its source first answers."""
+
+    def __init__(self, feed: Feed) -> None:
+        self.answered = asyncio.Event()
+        self._feed = feed
+
+    async def replace(self, inventory: Inventory) -> None:
+        await self._feed.replace(inventory)
+        self.answered.set()
+
+    async def update(self, update: NodeUpdate) -> None:
+        await self._feed.update(update)
+
+    def lost(self, error: str) -> None:
+        self._feed.lost(error)
+        self.answered.set()
+
+    def refused(self, error: str) -> None:
+        self._feed.refused(error)
+        self.answered.set()
