@@ -34,6 +34,10 @@ def test_yaml_scalars_keep_their_text():
     assert {type(value) for value in found["list"][:10]} == {str}
 
 
+def test_a_repeated_yaml_key_can_be_allowed():
+    assert parse_documents("a: 1\na: 2", "f", allow_repeats=True) == [{"a": 2}]
+
+
 def test_json_numbers_lose_no_digits():
     text = "[18446744073709551615, 0.1000000000000000000001, 1e81, 0.5]"
     assert parse_documents(text, "f") == [[2**64 - 1, "0.1000000000000000000001", "1e81", 0.5]]

@@ -61,18 +61,19 @@ def is_json(text: str) -> bool:
     return bool(_JSON_START.match(text))
 
 
-def parse_documents(text: str, filename: str) -> list[Any]:
+def parse_documents(text: str, filename: str, *, allow_repeats: bool = False) -> list[Any]:
     """Every document of JSON, concatenated JSON, JSON lines or YAML, less the empty ones.
 
     A number becomes an int or a float only if `str` gives its text back, so `010`, `1.50` and
     `1e3` stay text, as do `no` and dates. Equal parts may be one object: do not change them.
-    Raises InvalidRequestError at `file:line:column`.
+    Raises InvalidRequestError at `file:line:column`. `allow_repeats` lets YAML repeat a key, as
+    an SDL may.
     """
     if text.startswith(("```", "//")):
         cause = "code fences and `//` comments are neither JSON nor YAML; take them out"
         raise InvalidRequestError.at(f"{filename}:1:1", cause)
     if not is_json(text):
-        return _yaml_documents(text, filename)
+        return _yaml_documents(text, filename, allow_repeats)
     try:
         return _json_documents(text, filename)
     except json.JSONDecodeError as error:
@@ -80,7 +81,7 @@ def parse_documents(text: str, filename: str) -> list[Any]:
         if not ends_early and len(text) <= _FLOW_YAML_CHARACTERS:
             # YAML opens with a bracket too, and allows comments, bare keys and trailing commas.
             try:
-                return _yaml_documents(text, filename)
+                return _yaml_documents(text, filename, allow_repeats)
             except InvalidRequestError:
                 pass
         cause = error.msg.removesuffix(" at").removesuffix(" starting").lower()
@@ -132,8 +133,8 @@ def _after_gap(text: str, position: int) -> int:
     return gap.end() if gap else position
 
 
-def _yaml_documents(text: str, filename: str) -> list[Any]:
-    documents = yaml_tree.read_documents(text, filename, YAML_LIMITS)
+def _yaml_documents(text: str, filename: str, allow_repeats: bool) -> list[Any]:
+    documents = yaml_tree.read_documents(text, filename, YAML_LIMITS, allow_repeats=allow_repeats)
     return [_plain(document.root, {}) for document in documents]
 
 
