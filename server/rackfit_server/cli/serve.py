@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rackfit_server.cli.options.files import name_and_path, assume_empty_option
+from rackfit_server.cli.options.files import assume_empty_option, name_and_path
 from rackfit_server.cli.options.times import Seconds
 
 if TYPE_CHECKING:
