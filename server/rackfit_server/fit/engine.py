@@ -12,7 +12,7 @@ from rackfit_proto.rackfit.v1.fit_pb2 import (
     VERDICT_UNDECIDED,
     Verdict,
 )
-from rackfit_server.fit.check import Placed
+from rackfit_server.fit.check import Placed, is_valid, rows_of
 from rackfit_server.fit.group import Group, Unit
 from rackfit_server.fit.kernel import layout
 from rackfit_server.fit.kernel.judge import judge
@@ -67,6 +67,29 @@ def decide(
     return Decision(_VERDICTS[outcome], group, placed, stage)
 
 
+def recheck(decision: Decision, decided_on: Supply, now: Supply) -> tuple[Decision, Supply] | None:
+    """The same placement on just its nodes as they are now, or None if it no longer holds."""
+    group, rows = decision.group, list(rows_of(decision.placed))
+    names = dict.fromkeys(decided_on.nodes[node].name for _, node, _, _ in rows)
+    if not all(name in now.index for name in names) or now.terms.levels != decided_on.terms.levels:
+        return None
+    part = Supply((now.nodes[now.index[name]] for name in names), now.terms, decided_on.devices)
+    placed: list[int] = []
+    for unit, node, slot, replicas in rows:
+        then = decided_on.nodes[node]
+        index = part.index[then.name]
+        if slot and part.nodes[index].host.skus != then.host.skus:
+            return None
+        placed += (unit, index, slot, replicas)
+    fields = np.array(unit_fields(group.units, part.traits)).reshape(len(group.units), -1)
+    allowed = meets_requirements(now.terms, group) and not short_pools(now.terms, group)
+    return (
+        (decision._replace(placed=placed), part)
+        if allowed and is_valid(part, fields, placed)
+        else None
+    )
+
+
 def arranged(group: Group) -> Group:
     """With the units that are hardest to place first."""
     if len(group.units) == 1:
@@ -96,11 +119,11 @@ def short_pools(terms: Terms, group: Group) -> dict[str, int]:
 def unit_fields(units: Sequence[Unit], traits: Traits) -> list[int]:
     """The units' numbers, in the order of kernel/layout.py. Read `traits.table` afterwards."""
     fields: list[int] = []
-    labels: dict[str, int] = {}
+    labels: dict[tuple[int, str], int] = {}
     for unit in units:
         network_group = spread = 0
         if unit.selector.rdma:
-            network_group = labels.setdefault(unit.label, len(labels) + 1)
+            network_group = labels.setdefault((unit.copy, unit.label), len(labels) + 1)
             spread = 1 << network_group if unit.label else 0
         fields += unit.on_node()
         fields += (unit.replicas, traits.row(unit.selector), network_group, spread)

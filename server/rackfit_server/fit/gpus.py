@@ -39,21 +39,23 @@ class Offer(NamedTuple):
 
 class Gpus(NamedTuple):
     cards: tuple[Card, ...]
-    count: Usage
+    counted: Usage
     named: bool
     """Whether the source tells the cards apart, with their health and use."""
     held: tuple[HeldGpus, ...] = ()
 
     def skus(self) -> tuple[Sku, ...]:
         if not self.cards:
-            return (UNKNOWN,) if self.count.allocatable else ()
+            return (UNKNOWN,) if self.counted.allocatable else ()
         return tuple(dict.fromkeys(card.sku for card in self.cards))
 
     def unnamed_use(self) -> int:
         """Slots in use that could be on any card."""
         free = sum(_open(card) for card in self.cards)
-        unnamed = self.count.allocated - sum(card.used for card in self.cards) if self.named else 0
-        return max(0, free - self.count.free, unnamed)
+        unnamed = (
+            self.counted.allocated - sum(card.used for card in self.cards) if self.named else 0
+        )
+        return max(0, free - self.counted.free, unnamed)
 
     def open_cards(self, sku: Sku, devices: Filter | None) -> tuple[dict[int, int], int]:
         """The open slots of each allowed card, by index, and how many could be taken unseen."""
@@ -117,11 +119,11 @@ def _sole_offer(gpus: Gpus, sku: Sku, devices: Filter | None) -> Offer:
     """With one SKU the node's count is the limit, above or below the number of cards."""
     if not _allowed(Card(sku), devices):
         return Offer(sku, 0, 0, 0)
-    free = gpus.count.free
+    free = gpus.counted.free
     if free != UNLIMITED:
         free = max(0, free - sum(held.gpus for held in gpus.held))
     listed = len(gpus.cards)
-    return Offer(sku, free, listed or UNLIMITED, max(listed, gpus.count.allocatable or 0))
+    return Offer(sku, free, listed or UNLIMITED, max(listed, gpus.counted.allocatable or 0))
 
 
 @lru_cache(maxsize=1024)

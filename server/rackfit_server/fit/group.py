@@ -16,6 +16,7 @@ from rackfit_server.fit.terms import LEASED_IPS, Levels, Requirements
 
 FABRIC_PINS = ("capabilities/rdma/fabric/", "capabilities/gpu-interconnect/fabric/")
 LABEL_KEYS = ("rdma_group", "interconnect/group")
+RDMA_KEYS = ("rdma", *LABEL_KEYS)
 RAM, EPHEMERAL = "ram", ""
 
 _NOTHING: frozenset[str] = frozenset()
@@ -32,6 +33,8 @@ class Unit(NamedTuple):
     """Where each draws from (RAM, EPHEMERAL or a pool's class), and its size."""
     selector: Selector
     label: str
+    copy: int = 0
+    """Which copy of its group it is in. Copies share no label or network."""
 
     def committed(self, levels: Levels) -> "Unit":
         """What it takes of a cluster that overcommits."""

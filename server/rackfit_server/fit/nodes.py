@@ -105,6 +105,5 @@ def _tiers(node: NodeSupply, slots: Sequence[Offer]) -> tuple[int, int]:
 
 
 def _held_gpus(hold: Hold) -> HeldGpus:
-    gpu, count = hold.gpu, hold.each.gpus * hold.replicas
-    sku = Sku(gpu.vendor, gpu.model, gpu.memory, gpu.interface)
-    return HeldGpus(sku, count, tuple(hold.device_ids[:count]))
+    count = hold.each.gpus * hold.replicas
+    return HeldGpus(Sku.of(hold.gpu), count, tuple(hold.device_ids[:count]))

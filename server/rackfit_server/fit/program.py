@@ -63,7 +63,7 @@ class Program:
         matrix.format_ = highspy.MatrixFormat.kRowwise
         matrix.start_, matrix.index_ = self._starts, self._variables
         matrix.value_ = np.array(self._coefficients, float)
-        solver = highspy.Highs()
+        solver = highspy.Highs()  # type: ignore[no-untyped-call]
         solver.setOptionValue("output_flag", False)
         solver.setOptionValue("threads", 1)
         solver.passModel(model)

@@ -43,7 +43,7 @@ def add_reason(
 ) -> Reason:
     reason = fit.reasons.add(code=ReasonCode.ValueType(cause))
     if group and units:
-        names = []
+        names: list[str] = []
         for unit in sorted(units, key=lambda unit: unit.id):
             reason.unit_ids.append(unit.id)
             services = group.services.get(unit.id)

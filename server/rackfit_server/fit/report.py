@@ -28,8 +28,7 @@ def report(fit: GroupFit, supply: Supply, decision: Decision) -> None:
     if verdict == code.VERDICT_NO_FIT:
         add_reasons(fit, supply, decision)
     elif verdict == code.VERDICT_UNDECIDED:
-        message = "the search ran out of time with no proof either way; ask with a larger budget"
-        add_reason(fit, code.REASON_CODE_OUT_OF_TIME, message)
+        report_out_of_time(fit, group)
     elif supply.terms.usage_unknown:
         verdict = code.VERDICT_UNDECIDED
         add_reason(fit, code.REASON_CODE_USAGE_UNKNOWN, _USAGE_UNKNOWN)
@@ -42,6 +41,12 @@ def report(fit: GroupFit, supply: Supply, decision: Decision) -> None:
         signers += [("signedBy/anyOf", name) for name in any_of]
         for key, value in (*attributes, *signers):
             fit.unchecked_requirements.add(key=key, value=value)
+
+
+def report_out_of_time(fit: GroupFit, group: Group) -> None:
+    fit.name, fit.verdict = group.spec.name, code.VERDICT_UNDECIDED
+    message = "the search ran out of time with no proof either way; ask with a larger budget"
+    add_reason(fit, code.REASON_CODE_OUT_OF_TIME, message)
 
 
 def report_stale(fit: GroupFit, group: Group, why: str) -> None:

@@ -19,6 +19,10 @@ class Sku(NamedTuple):
     memory: str
     interface: str
 
+    @classmethod
+    def of(cls, message: GpuSku) -> "Sku":
+        return cls(message.vendor, message.model, message.memory, message.interface)
+
     def accepts(self, card: "Sku") -> bool:
         return card != UNKNOWN and all(
             asked in (ANY, found) for asked, found in zip(self, card, strict=True)

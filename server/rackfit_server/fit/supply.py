@@ -18,10 +18,12 @@ from rackfit_server.inventory.model import Inventory
 class Supply:
     """One thread owns a Supply, since the kernel scribbles on it. Give others a `copy`."""
 
-    def __init__(self, nodes: Iterable[NodeSupply], terms: Terms) -> None:
+    def __init__(
+        self, nodes: Iterable[NodeSupply], terms: Terms, devices: Filter | None = None
+    ) -> None:
         self.nodes = list(nodes)
         self.terms = terms
-        self.devices: Filter | None = None
+        self.devices = devices
         self.index = {node.name: index for index, node in enumerate(self.nodes)}
         self._build()
 

@@ -148,7 +148,8 @@ def _no_suitable_node(supply: Supply, unit: Unit, cause: int) -> str:
         case code.REASON_CODE_NO_NODE_WITH_CLASS:
             present = sorted({name for host in _hosts(supply) for name in host.classes})
             asked = listed(sorted(selector.classes))
-            return f"no suitable node has storage class {asked} (the nodes' classes: {listed(present)})"
+            others = f"the nodes' classes: {listed(present)}"
+            return f"no suitable node has storage class {asked} ({others})"
         case code.REASON_CODE_NO_RDMA:
             return "no suitable node is on an RDMA network"
         case code.REASON_CODE_WRONG_FABRIC:

@@ -36,6 +36,9 @@ class _SuggestionKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Sugges
     SUGGESTION_KIND_OTHER_GPU: _SuggestionKind.ValueType  # 5
     SUGGESTION_KIND_OTHER_STORAGE_CLASS: _SuggestionKind.ValueType  # 6
     SUGGESTION_KIND_OTHER_FABRIC: _SuggestionKind.ValueType  # 7
+    SUGGESTION_KIND_LESS_STORAGE: _SuggestionKind.ValueType  # 8
+    SUGGESTION_KIND_SEVERAL: _SuggestionKind.ValueType  # 9
+    """Changes of more than one kind."""
 
 class SuggestionKind(_SuggestionKind, metaclass=_SuggestionKindEnumTypeWrapper): ...
 
@@ -47,6 +50,9 @@ SUGGESTION_KIND_LESS_MEMORY: SuggestionKind.ValueType  # 4
 SUGGESTION_KIND_OTHER_GPU: SuggestionKind.ValueType  # 5
 SUGGESTION_KIND_OTHER_STORAGE_CLASS: SuggestionKind.ValueType  # 6
 SUGGESTION_KIND_OTHER_FABRIC: SuggestionKind.ValueType  # 7
+SUGGESTION_KIND_LESS_STORAGE: SuggestionKind.ValueType  # 8
+SUGGESTION_KIND_SEVERAL: SuggestionKind.ValueType  # 9
+"""Changes of more than one kind."""
 Global___SuggestionKind: _TypeAlias = SuggestionKind  # noqa: Y015
 
 @_typing.final
@@ -72,6 +78,7 @@ class NodePool(_message.Message):
     MIN_NODES_FIELD_NUMBER: _builtins.int
     PRICE_FIELD_NUMBER: _builtins.int
     INSTANCE_TYPE_FIELD_NUMBER: _builtins.int
+    MAX_PODS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Required, and unique in a request."""
     cpu: _builtins.str
@@ -100,6 +107,8 @@ class NodePool(_message.Message):
     """The cost of one machine, in any one unit. Unset when unknown."""
     instance_type: _builtins.str
     """The cloud's name for the machine's size."""
+    max_pods: _builtins.int
+    """The limit on pods of one machine. Unset is no limit."""
     @_builtins.property
     def overhead(self) -> Global___Overhead:
         """What the system keeps of each machine."""
@@ -132,15 +141,18 @@ class NodePool(_message.Message):
         min_nodes: _builtins.int = ...,
         price: _builtins.float | None = ...,
         instance_type: _builtins.str = ...,
+        max_pods: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_current_nodes", b"_current_nodes", "_max_nodes", b"_max_nodes", "_price", b"_price", "_rdma_units", b"_rdma_units", "current_nodes", b"current_nodes", "max_nodes", b"max_nodes", "overhead", b"overhead", "price", b"price", "rdma", b"rdma", "rdma_units", b"rdma_units"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_current_nodes", b"_current_nodes", "_max_nodes", b"_max_nodes", "_max_pods", b"_max_pods", "_price", b"_price", "_rdma_units", b"_rdma_units", "current_nodes", b"current_nodes", "max_nodes", b"max_nodes", "max_pods", b"max_pods", "overhead", b"overhead", "price", b"price", "rdma", b"rdma", "rdma_units", b"rdma_units"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_current_nodes", b"_current_nodes", "_max_nodes", b"_max_nodes", "_price", b"_price", "_rdma_units", b"_rdma_units", "cpu", b"cpu", "cpu_arch", b"cpu_arch", "current_nodes", b"current_nodes", "gpu", b"gpu", "gpu_model", b"gpu_model", "instance_type", b"instance_type", "max_nodes", b"max_nodes", "memory", b"memory", "min_nodes", b"min_nodes", "name", b"name", "overhead", b"overhead", "price", b"price", "rdma", b"rdma", "rdma_units", b"rdma_units", "storage", b"storage", "storage_classes", b"storage_classes", "taints", b"taints"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_current_nodes", b"_current_nodes", "_max_nodes", b"_max_nodes", "_max_pods", b"_max_pods", "_price", b"_price", "_rdma_units", b"_rdma_units", "cpu", b"cpu", "cpu_arch", b"cpu_arch", "current_nodes", b"current_nodes", "gpu", b"gpu", "gpu_model", b"gpu_model", "instance_type", b"instance_type", "max_nodes", b"max_nodes", "max_pods", b"max_pods", "memory", b"memory", "min_nodes", b"min_nodes", "name", b"name", "overhead", b"overhead", "price", b"price", "rdma", b"rdma", "rdma_units", b"rdma_units", "storage", b"storage", "storage_classes", b"storage_classes", "taints", b"taints"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__current_nodes: _TypeAlias = _typing.Literal["current_nodes"]  # noqa: Y015
     _WhichOneofArgType__current_nodes: _TypeAlias = _typing.Literal["_current_nodes", b"_current_nodes"]  # noqa: Y015
     _WhichOneofReturnType__max_nodes: _TypeAlias = _typing.Literal["max_nodes"]  # noqa: Y015
     _WhichOneofArgType__max_nodes: _TypeAlias = _typing.Literal["_max_nodes", b"_max_nodes"]  # noqa: Y015
+    _WhichOneofReturnType__max_pods: _TypeAlias = _typing.Literal["max_pods"]  # noqa: Y015
+    _WhichOneofArgType__max_pods: _TypeAlias = _typing.Literal["_max_pods", b"_max_pods"]  # noqa: Y015
     _WhichOneofReturnType__price: _TypeAlias = _typing.Literal["price"]  # noqa: Y015
     _WhichOneofArgType__price: _TypeAlias = _typing.Literal["_price", b"_price"]  # noqa: Y015
     _WhichOneofReturnType__rdma_units: _TypeAlias = _typing.Literal["rdma_units"]  # noqa: Y015
@@ -149,6 +161,8 @@ class NodePool(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__current_nodes) -> _WhichOneofReturnType__current_nodes | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_nodes) -> _WhichOneofReturnType__max_nodes | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_pods) -> _WhichOneofReturnType__max_pods | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__price) -> _WhichOneofReturnType__price | None: ...
     @_typing.overload
@@ -238,7 +252,9 @@ Global___AddedNodes: _TypeAlias = AddedNodes  # noqa: Y015
 
 @_typing.final
 class GroupAdvice(_message.Message):
-    """A group's verdict, and what would change it."""
+    """A group's verdict, and what would change it. Where usage is unknown, counts are
+    0, the rest holds only if the nodes are idle, and nothing is proven.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -353,7 +369,9 @@ class Suggestion(_message.Message):
     message: _builtins.str
     """The change, in a sentence."""
     proven: _builtins.bool
-    """False when a smaller change of this kind was not ruled out."""
+    """False when a smaller change of this kind was not ruled out. Amounts move in
+    round steps.
+    """
     @_builtins.property
     def unit_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The units changed."""

@@ -590,6 +590,7 @@ class Delta(_message.Message):
     INFO_FIELD_NUMBER: _builtins.int
     RESERVATIONS_FIELD_NUMBER: _builtins.int
     REMOVED_RESERVATIONS_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
     base_revision: _builtins.int
     """The revision that this applies to: always that of the previous event."""
     @_builtins.property
@@ -620,6 +621,10 @@ class Delta(_message.Message):
 
     @_builtins.property
     def removed_reservations(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def source(self) -> _cluster_pb2.Source:
+        """Set when only this part of the info has changed. It replaces `info.source`."""
+
     def __init__(
         self,
         *,
@@ -631,10 +636,11 @@ class Delta(_message.Message):
         info: _cluster_pb2.ClusterInfo | None = ...,
         reservations: _abc.Iterable[_reservation_pb2.Reservation] | None = ...,
         removed_reservations: _abc.Iterable[_builtins.str] | None = ...,
+        source: _cluster_pb2.Source | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["info", b"info", "shared", b"shared"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["info", b"info", "shared", b"shared", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_revision", b"base_revision", "details", b"details", "info", b"info", "nodes", b"nodes", "removed_nodes", b"removed_nodes", "removed_reservations", b"removed_reservations", "reservations", b"reservations", "shared", b"shared"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_revision", b"base_revision", "details", b"details", "info", b"info", "nodes", b"nodes", "removed_nodes", b"removed_nodes", "removed_reservations", b"removed_reservations", "reservations", b"reservations", "shared", b"shared", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -772,7 +778,7 @@ class FitBatchRequest(_message.Message):
     REQUESTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def requests(self) -> _containers.RepeatedCompositeFieldContainer[Global___FitRequest]:
-        """Up to 1,000. Their searches share the largest of their budgets."""
+        """Up to 1,000. Each has its own budget, and all stop short of the deadline."""
 
     def __init__(
         self,

@@ -22,7 +22,7 @@ def place_in_turn(
     found: Ints,
     placed: Ints,
 ) -> tuple[int, int]:
-    """Try the units in rotation from `first`. Gives the one that failed, or -1, and the rows placed."""
+    """Try the units in rotation from `first`. Gives the one that failed or -1, and the rows."""
     rows, failed = 0, -1
     for turn in range(len(units)):
         unit = (first + turn) % len(units)
@@ -105,7 +105,7 @@ def _settle(
     placed: Ints,
     rows: int,
 ) -> int:
-    """Take the option that suffices in the best tiers, if any does. Gives the new number of rows."""
+    """Take the option that suffices in the best tiers, if any. Gives the new number of rows."""
     left, chosen, tier = units[unit, at.COUNT], -1, 0
     while chosen < 0 and tiers >> tier:
         for row in range(count if tiers >> tier & 1 else 0):

@@ -543,6 +543,13 @@ class SuggestionKind(betterproto2.Enum):
 
     OTHER_FABRIC = 7
 
+    LESS_STORAGE = 8
+
+    SEVERAL = 9
+    """
+    Changes of more than one kind.
+    """
+
     @classmethod
     def betterproto_value_to_renamed_proto_names(cls) -> dict[int, str]:
         return {
@@ -554,6 +561,8 @@ class SuggestionKind(betterproto2.Enum):
             5: "SUGGESTION_KIND_OTHER_GPU",
             6: "SUGGESTION_KIND_OTHER_STORAGE_CLASS",
             7: "SUGGESTION_KIND_OTHER_FABRIC",
+            8: "SUGGESTION_KIND_LESS_STORAGE",
+            9: "SUGGESTION_KIND_SEVERAL",
         }
 
     @classmethod
@@ -567,6 +576,8 @@ class SuggestionKind(betterproto2.Enum):
             "SUGGESTION_KIND_OTHER_GPU": 5,
             "SUGGESTION_KIND_OTHER_STORAGE_CLASS": 6,
             "SUGGESTION_KIND_OTHER_FABRIC": 7,
+            "SUGGESTION_KIND_LESS_STORAGE": 8,
+            "SUGGESTION_KIND_SEVERAL": 9,
         }
 
 
@@ -930,6 +941,11 @@ class Delta(betterproto2.Message):
         8, betterproto2.TYPE_STRING, repeated=True
     )
 
+    source: "Source | None" = betterproto2.field(9, betterproto2.TYPE_MESSAGE, optional=True)
+    """
+    Set when only this part of the info has changed. It replaces `info.source`.
+    """
+
 
 default_message_pool.register_message("rackfit.v1", "Delta", Delta)
 
@@ -1158,7 +1174,7 @@ default_message_pool.register_message("rackfit.v1", "Failure", Failure)
 class FitBatchRequest(betterproto2.Message):
     requests: "list[FitRequest]" = betterproto2.field(1, betterproto2.TYPE_MESSAGE, repeated=True)
     """
-    Up to 1,000. Their searches share the largest of their budgets.
+    Up to 1,000. Each has its own budget, and all stop short of the deadline.
     """
 
 
@@ -1426,7 +1442,8 @@ default_message_pool.register_message("rackfit.v1", "GpuTotal", GpuTotal)
 @dataclass(eq=False, repr=False)
 class GroupAdvice(betterproto2.Message):
     """
-    A group's verdict, and what would change it.
+    A group's verdict, and what would change it. Where usage is unknown, counts are
+    0, the rest holds only if the nodes are idle, and nothing is proven.
     """
 
     fit: "GroupFit | None" = betterproto2.field(1, betterproto2.TYPE_MESSAGE, optional=True)
@@ -1909,6 +1926,11 @@ class NodePool(betterproto2.Message):
     instance_type: "str" = betterproto2.field(17, betterproto2.TYPE_STRING)
     """
     The cloud's name for the machine's size.
+    """
+
+    max_pods: "int | None" = betterproto2.field(18, betterproto2.TYPE_UINT32, optional=True)
+    """
+    The limit on pods of one machine. Unset is no limit.
     """
 
 
@@ -2540,7 +2562,8 @@ class Suggestion(betterproto2.Message):
 
     proven: "bool" = betterproto2.field(5, betterproto2.TYPE_BOOL)
     """
-    False when a smaller change of this kind was not ruled out.
+    False when a smaller change of this kind was not ruled out. Amounts move in
+    round steps.
     """
 
 

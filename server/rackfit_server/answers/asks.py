@@ -1,0 +1,88 @@
+"""The parts that every kind of question shares: its groups, its filter and its time."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from google.protobuf.duration_pb2 import Duration
+
+from rackfit._errors import InvalidRequestError
+from rackfit_proto.rackfit.v1.service_pb2 import FitRequest, ReserveRequest, ScreenRequest
+from rackfit_server import limits
+from rackfit_server.fit.filters import Filter, read_filter
+from rackfit_server.fit.group import Group, read_group
+from rackfit_server.fit.hosts import read_tolerances
+from rackfit_server.fit.plain import group_spec_of
+from rackfit_server.sdl import Compiled, compile_sdl
+
+Request = FitRequest | ReserveRequest | ScreenRequest
+
+_SDL_CHARACTERS_ON_LOOP = 16_000
+# Roughly, looks at one node. Past this many a question would hold up the event loop.
+_QUICK_WORK = 1_500_000
+_WORK_PER_PLACEMENT = 500
+
+
+class Ask(NamedTuple):
+    groups: Sequence[Group]
+    devices: Filter | None
+    budget: float
+    warnings: Sequence[str]
+
+    def stop_time(self, deadline: float | None) -> float:
+        """When a search that starts now must end, for its answer to beat the deadline."""
+        now = time.monotonic()
+        if deadline is None:
+            return now + self.budget
+        left = deadline - now
+        return now + min(self.budget, left - min(0.03 + left / 5, 0.3))
+
+    def is_quick(self, nodes: int) -> bool:
+        work = 0
+        for group in self.groups:
+            work += len(group.units) ** 2 * nodes
+            if nodes * len(group.units) * _WORK_PER_PLACEMENT > _QUICK_WORK:
+                work += sum(min(u.replicas, nodes) for u in group.units) * _WORK_PER_PLACEMENT
+        return work <= _QUICK_WORK
+
+
+async def read_ask(request: Request) -> Ask:
+    kind = request.WhichOneof("ask")
+    tolerances = read_tolerances(request.tolerations) if request.tolerations else ()
+    warnings: Sequence[str] = ()
+    if kind == "group_spec":
+        groups = [read_group(request.group_spec, tolerances)]
+    elif kind == "demand":
+        spec, services = group_spec_of(request.demand)
+        groups = [read_group(spec, tolerances, services, "demand")]
+    elif kind == "sdl":
+        compiled = await compiled_sdl(request.sdl)
+        groups = [
+            read_group(spec, tolerances, services, f"sdl.groups[{spec.name!r}]")
+            for spec, services in zip(compiled.group_specs, compiled.services, strict=True)
+        ]
+        warnings = compiled.warnings
+    else:
+        raise InvalidRequestError.at(
+            "group_spec",
+            'give `group_spec`, `sdl`, or `demand` such as {"units": [{"cpu": "4", "gpu": 1}]}',
+        )
+    devices = read_filter(request.devices) if request.HasField("devices") else None
+    budget = limits.DEFAULT_BUDGET_SECONDS
+    if request.HasField("budget"):
+        budget = seconds(request.budget, "budget", 0, limits.BUDGET_SECONDS)
+    return Ask(groups, devices, budget, warnings)
+
+
+async def compiled_sdl(text: str) -> Compiled:
+    if len(text) <= _SDL_CHARACTERS_ON_LOOP:
+        return compile_sdl(text)
+    return await asyncio.to_thread(compile_sdl, text)
+
+
+def seconds(duration: Duration, field: str, least: float, most: float) -> float:
+    value = duration.seconds + duration.nanos / 1e9
+    if not least <= value <= most:
+        raise InvalidRequestError.at(field, f"give {least:g}s to {most:.0f}s, not {value:g}s")
+    return value

@@ -1,0 +1,26 @@
+"""One place to put any question."""
+
+from rackfit_proto.rackfit.v1 import service_pb2 as pb
+from rackfit_server.answers.fitting import Fitting
+from rackfit_server.answers.reserving import Reserving
+from rackfit_server.answers.screening import Screening
+from rackfit_server.answers.workers import Workers
+from rackfit_server.state.clusters import Clusters
+
+
+class Desk:
+    """A `deadline` is the caller's, on `time.monotonic`, or None."""
+
+    def __init__(self, clusters: Clusters, searches: int) -> None:
+        workers = Workers(searches)
+        self._fitting = Fitting(clusters, workers)
+        self.fit_batch = self._fitting.batch
+        self.advise = self._fitting.advise
+        self.screen = Screening(clusters, workers, self._fitting).screen
+        self.reservations = Reserving(clusters, workers)
+        self.close = workers.close
+
+    async def fit(self, request: pb.FitRequest, deadline: float | None) -> pb.FitResponse:
+        response = pb.FitResponse()
+        await self._fitting.fit(request, deadline, response)
+        return response

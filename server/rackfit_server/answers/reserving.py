@@ -1,0 +1,247 @@
+"""Making a reservation, and the rest of its life."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from rackfit._errors import (
+    AlreadyExistsError,
+    InvalidRequestError,
+    LimitError,
+    NotFoundError,
+    UnavailableError,
+)
+from rackfit_proto.rackfit.v1 import service_pb2 as pb
+from rackfit_proto.rackfit.v1.cluster_pb2 import Amounts, Header
+from rackfit_proto.rackfit.v1.fit_pb2 import VERDICT_FITS, VERDICT_UNDECIDED, GroupFit
+from rackfit_proto.rackfit.v1.reservation_pb2 import (
+    RESERVATION_STATE_CONFIRMED,
+    RESERVATION_STATE_HELD,
+    Reservation,
+)
+from rackfit_server import limits
+from rackfit_server.answers.asks import Ask, read_ask, seconds
+from rackfit_server.answers.workers import Workers
+from rackfit_server.fit.engine import Decision, decide, recheck
+from rackfit_server.fit.filters import read_filter
+from rackfit_server.fit.group import Group
+from rackfit_server.fit.report import report, report_out_of_time
+from rackfit_server.fit.supply import Supply
+from rackfit_server.inventory.checks import check_name
+from rackfit_server.state.book import copy_of
+from rackfit_server.state.cluster import ClusterState
+from rackfit_server.state.clusters import Clusters
+from rackfit_server.state.edits import Edit
+
+_Found = tuple[Decision, Supply]
+_KEPT_BYTES = 2**21
+
+
+class Reserving:
+    def __init__(self, clusters: Clusters, workers: Workers) -> None:
+        self._clusters, self._workers = clusters, workers
+
+    async def reserve(
+        self, request: pb.ReserveRequest, deadline: float | None
+    ) -> pb.ReserveResponse:
+        """A long search runs between writes, holding up none, and is then checked again."""
+        key, ttl = check_name(request.reservation_id, "reservation_id"), _ttl(request)
+        ask, name = await read_ask(request), self._name(request.cluster_name)
+        if len(ask.groups) != 1:
+            raise InvalidRequestError.at("sdl", "a reservation is for one group; this has several")
+        response, stop = pb.ReserveResponse(), ask.stop_time(deadline)
+        searched: _Found | None = None
+        expired: list[str] = []
+
+        async def plan(_: ClusterState) -> Edit:
+            nonlocal expired
+            response.Clear()
+            state, now = self._clusters.get(name), time.time_ns()
+            if expired := state.book.expired(now):
+                return Edit(reservations=dict.fromkeys(expired))
+            if existing := state.book.current.get(key):
+                _check_same(existing, request, ask)
+                response.fit.CopyFrom(existing.fit)
+                response.reservation.CopyFrom(existing)
+                return Edit()
+            if state.stale:
+                raise UnavailableError(state.why_stale())
+            if len(state.book.stored) >= limits.RESERVATIONS:
+                raise LimitError(f"a cluster has at most {limits.RESERVATIONS:,} reservations")
+            if found := _decision(state.supply, ask, searched):
+                report(response.fit, found[1], found[0])
+            if not found or response.fit.verdict != VERDICT_FITS:
+                return Edit()
+            reservation = _reservation(request, found[0].group, response.fit, now, ttl)
+            response.reservation.CopyFrom(reservation)
+            return Edit(reservations={key: reservation})
+
+        while True:
+            header = await self._clusters.write(name, plan)
+            if expired:
+                continue
+            if not response.HasField("fit"):
+                state = self._clusters.get(name)
+                header, own = state.header(), state.supply.copy()
+                searched = await self._search(own, ask, response.fit, deadline, stop, searched)
+                if searched:
+                    continue
+            response.header.CopyFrom(header)
+            return response
+
+    async def _search(
+        self,
+        own: Supply,
+        ask: Ask,
+        fit: GroupFit,
+        deadline: float | None,
+        stop: float,
+        overtaken: _Found | None,
+    ) -> _Found | None:
+        """A placement to try, or None with the answer in `fit`."""
+        group = ask.groups[0]
+        if ask.devices:
+            await asyncio.to_thread(own.restrict, ask.devices)
+
+        def search() -> tuple[Decision, GroupFit]:
+            decision, refusal = decide(own, group, stop, tidy=True), GroupFit()
+            if decision.verdict != VERDICT_FITS:
+                report(refusal, own, decision)
+            return decision, refusal
+
+        late = overtaken and time.monotonic() > stop
+        found = None if late else await self._workers.run(search, deadline, stop)
+        if found and found[0].verdict == VERDICT_FITS:
+            return found[0], own
+        fit.CopyFrom(found[1]) if found else report_out_of_time(fit, group)
+        return None
+
+    async def renew(self, request: pb.RenewRequest) -> pb.RenewResponse:
+        def extend(reservation: Reservation) -> None:
+            if reservation.state != RESERVATION_STATE_CONFIRMED:
+                reservation.expire_time.FromNanoseconds(time.time_ns() + ttl)
+
+        ttl = _ttl(request)
+        reservation, header = await self._amend(request, extend)
+        return pb.RenewResponse(reservation=reservation, header=header)
+
+    async def confirm(self, request: pb.ConfirmRequest) -> pb.ConfirmResponse:
+        def mark(reservation: Reservation) -> None:
+            reservation.state = RESERVATION_STATE_CONFIRMED
+            reservation.ClearField("expire_time")
+
+        reservation, header = await self._amend(request, mark)
+        return pb.ConfirmResponse(reservation=reservation, header=header)
+
+    async def release(self, request: pb.ReleaseRequest) -> pb.ReleaseResponse:
+        key, response = check_name(request.reservation_id, "reservation_id"), pb.ReleaseResponse()
+        name = self._name(request.cluster_name)
+
+        async def plan(_: ClusterState) -> Edit:
+            stored = self._clusters.get(name).book.stored.get(key)
+            response.released = stored is not None and is_live(stored)
+            return Edit(reservations={key: None} if stored else {})
+
+        response.header.CopyFrom(await self._clusters.write(name, plan))
+        return response
+
+    async def _amend(
+        self, request: pb.RenewRequest | pb.ConfirmRequest, change: Callable[[Reservation], None]
+    ) -> tuple[Reservation, Header]:
+        key, name = request.reservation_id, self._name(request.cluster_name)
+        shown = Reservation()
+
+        async def plan(_: ClusterState) -> Edit:
+            state = self._clusters.get(name)
+            shown.CopyFrom(live_reservation(state, key))
+            amended = copy_of(state.book.stored[key])
+            change(amended)
+            return Edit(reservations={key: amended} if amended != state.book.stored[key] else {})
+
+        header = await self._clusters.write(name, plan)
+        state = self._clusters.listed.get(name)
+        return (state and state.book.current.get(key)) or shown, header
+
+    def _name(self, given: str) -> str:
+        return check_name(given, "cluster_name") if given else self._clusters.get("").name
+
+
+def is_live(reservation: Reservation) -> bool:
+    expires = reservation.HasField("expire_time")
+    return not expires or reservation.expire_time.ToNanoseconds() > time.time_ns()
+
+
+def live_reservation(state: ClusterState, key: str) -> Reservation:
+    reservation = state.book.current.get(check_name(key, "reservation_id"))
+    if reservation is None or not is_live(reservation):
+        raise NotFoundError(f"cluster {state.name} has no reservation {key!r}: it may have expired")
+    return reservation
+
+
+def _ttl(request: pb.ReserveRequest | pb.RenewRequest) -> int:
+    given = limits.DEFAULT_TTL_SECONDS
+    if request.HasField("ttl"):
+        given = seconds(request.ttl, "ttl", 0.001, limits.TTL_SECONDS)
+    return round(given * 1e9)
+
+
+def _decision(supply: Supply, ask: Ask, searched: _Found | None) -> _Found | None:
+    """A decision that holds on the supply now, with any placement checked, if one is at hand."""
+    if searched and (still := recheck(*searched, supply)):
+        return still
+    if ask.devices or not ask.is_quick(len(supply.nodes)):
+        return None
+    decision = decide(supply, ask.groups[0], tidy=True)
+    if decision.verdict == VERDICT_FITS:
+        return recheck(decision, supply, supply)
+    return None if decision.verdict == VERDICT_UNDECIDED else (decision, supply)
+
+
+def _check_same(existing: Reservation, request: pb.ReserveRequest, ask: Ask) -> None:
+    if (
+        existing.group_spec != ask.groups[0].spec
+        or existing.tolerations != request.tolerations
+        or read_filter(existing.devices) != ask.devices
+    ):
+        raise AlreadyExistsError(
+            f"reservation {existing.reservation_id!r} is for another demand: "
+            "release it first or use another id"
+        )
+
+
+def _reservation(
+    request: pb.ReserveRequest, group: Group, fit: GroupFit, now: int, ttl: int
+) -> Reservation:
+    reservation = Reservation(
+        reservation_id=request.reservation_id,
+        state=RESERVATION_STATE_HELD,
+        group_spec=group.spec,
+        tolerations=request.tolerations,
+        devices=request.devices if request.HasField("devices") else None,
+        fit=fit,
+        leased_ips=group.leased_ips,
+    )
+    reservation.create_time.FromNanoseconds(now)
+    reservation.expire_time.FromNanoseconds(now + ttl)
+    units = {unit.id: unit for unit in group.units}
+    for placement in fit.placements:
+        unit = units[placement.unit_id]
+        cpu, memory, disk, rdma, _, gpus = unit.on_node()
+        reservation.holds.add(
+            unit_id=unit.id,
+            node=placement.node,
+            replicas=placement.replicas,
+            each=Amounts(
+                cpu_millis=cpu,
+                memory_bytes=memory,
+                ephemeral_bytes=disk,
+                gpus=gpus,
+                rdma_units=rdma,
+            ),
+            pool_bytes=unit.in_pools(),
+            gpu=placement.gpu if gpus else None,
+            device_ids=placement.device_ids,
+        )
+    if reservation.ByteSize() > _KEPT_BYTES:
+        raise LimitError("a reservation takes at most 2 MiB, about 10,000 nodes: split the group")
+    return reservation

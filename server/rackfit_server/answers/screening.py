@@ -1,0 +1,137 @@
+"""Screen: one question about every cluster."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from rackfit._errors import InvalidRequestError
+from rackfit_proto.rackfit.v1 import fit_pb2
+from rackfit_proto.rackfit.v1.fit_pb2 import GroupScreen
+from rackfit_proto.rackfit.v1.service_pb2 import ScreenRequest, ScreenResponse
+from rackfit_server import limits
+from rackfit_server.answers.asks import Ask, read_ask
+from rackfit_server.answers.fitting import Fitting, share_of
+from rackfit_server.answers.workers import Workers
+from rackfit_server.fit import fleet as outcome
+from rackfit_server.fit.engine import decide
+from rackfit_server.fit.fleet import Fleet
+from rackfit_server.fit.group import Group
+from rackfit_server.fit.kernel import layout
+from rackfit_server.fit.kernel.layout import Ints
+from rackfit_server.fit.report import report_stale
+from rackfit_server.fit.supply import Supply
+from rackfit_server.state.clusters import Clusters
+
+_LISTS = {
+    "fitting": layout.FITS,
+    "full": layout.FULL,
+    "fragmented": layout.FRAGMENTED,
+    "wrong_hardware": layout.WRONG_HARDWARE,
+    "requirements_unmet": outcome.REQUIREMENTS_UNMET,
+    "stale": outcome.STALE,
+    "undecided": layout.OPEN,
+}
+# Units times nodes. Past this many the pass would hold up the event loop.
+_QUICK_WORK = 1_000_000
+
+
+class Screening:
+    def __init__(self, clusters: Clusters, workers: Workers, fitting: Fitting) -> None:
+        self._clusters, self._workers, self._fitting = clusters, workers, fitting
+        self._fleet = Fleet()
+
+    async def screen(self, request: ScreenRequest, deadline: float | None) -> ScreenResponse:
+        ask = await read_ask(request)
+        if len(request.explain) > limits.EXPLAINED_CLUSTERS:
+            raise InvalidRequestError.at("explain", f"name at most {limits.EXPLAINED_CLUSTERS}")
+        explained = {name: self._clusters.get(name) for name in request.explain}
+        stop = ask.stop_time(deadline)
+        names, outcomes, supplies = await self._one_pass(ask)
+        await self._settle_open(ask, names, outcomes, supplies, deadline, stop)
+        response = ScreenResponse(warnings=ask.warnings)
+        for group, found in zip(ask.groups, outcomes, strict=True):
+            _fill(response.groups.add(name=group.spec.name), names, found)
+        for state in explained.values():
+            fits = [screen.explained[state.name] for screen in response.groups]
+            if state.stale:
+                for group, fit in zip(ask.groups, fits, strict=True):
+                    report_stale(fit, group, state.why_stale())
+            else:
+                rest = ask._replace(budget=max(stop - time.monotonic(), 0))
+                await self._fitting.judge(
+                    supplies.get(state.name) or state.supply, rest, deadline, fits
+                )
+        return response
+
+    async def _one_pass(self, ask: Ask) -> tuple[Sequence[str], list[Ints], Mapping[str, Supply]]:
+        """The names, each group's outcomes, and any private supplies that were judged."""
+        fleet = self._current_fleet()
+        if not ask.devices and sum(len(g.units) for g in ask.groups) * fleet.nodes <= _QUICK_WORK:
+            return fleet.names[:], [fleet.screen(group) for group in ask.groups], {}
+        copies = {name: (s.supply.copy(), s.stale) for name, s in self._clusters.listed.items()}
+
+        def judge_copies() -> tuple[Sequence[str], list[Ints], Mapping[str, Supply]]:
+            supplies = {name: supply for name, (supply, _) in copies.items()}
+            if ask.devices:
+                for supply in supplies.values():
+                    supply.restrict(ask.devices)
+            own = Fleet.of(copies)
+            return own.names, [own.screen(group) for group in ask.groups], supplies
+
+        return await asyncio.to_thread(judge_copies)
+
+    async def _settle_open(
+        self,
+        ask: Ask,
+        names: Sequence[str],
+        outcomes: list[Ints],
+        supplies: Mapping[str, Supply],
+        deadline: float | None,
+        stop: float,
+    ) -> None:
+        """Search the clusters that the pass left open, writing each outcome as it is found."""
+        cases: list[tuple[Group, Ints, int, Supply]] = []
+        for group, found in zip(ask.groups, outcomes, strict=True):
+            for place in np.flatnonzero(found == layout.OPEN).tolist():
+                supply = supplies.get(names[place]) or self._clusters.listed[names[place]].supply
+                cases.append((group, found, place, supply.copy()))
+
+        def search() -> bool:
+            # Twice, so that time which easy clusters leave goes to the hard ones before them.
+            for _ in range(2):
+                left = [case for case in cases if case[1][case[2]] == layout.OPEN]
+                for index, (group, found, place, supply) in enumerate(left):
+                    if time.monotonic() > stop:
+                        return False
+                    verdict = decide(supply, group, share_of(stop, len(left) - index)).verdict
+                    if verdict == fit_pb2.VERDICT_NO_FIT:
+                        found[place] = layout.FRAGMENTED
+                    elif verdict == fit_pb2.VERDICT_FITS:
+                        unknown = supply.terms.usage_unknown
+                        found[place] = outcome.USAGE_UNKNOWN if unknown else layout.FITS
+            return True
+
+        if cases:
+            await self._workers.run(search, deadline, stop)
+
+    def _current_fleet(self) -> Fleet:
+        listed, changed = self._clusters.listed, self._clusters.changed
+        if self._fleet.wasteful:
+            self._fleet = Fleet()
+            changed.update(listed)
+        for name in sorted(changed):
+            if state := listed.get(name):
+                self._fleet.put(name, state.supply, state.stale)
+            else:
+                self._fleet.remove(name)
+        changed.clear()
+        return self._fleet
+
+
+def _fill(screen: GroupScreen, names: Sequence[str], outcomes: Ints) -> None:
+    outcomes = np.where(outcomes == outcome.USAGE_UNKNOWN, layout.OPEN, outcomes)
+    named = np.array(names, object)
+    for field, value in _LISTS.items():
+        getattr(screen, field).extend(sorted(named[outcomes == value].tolist()))

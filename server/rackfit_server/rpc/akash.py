@@ -1,0 +1,119 @@
+"""Akash's ClusterRPC, NodeRPC and ProviderRPC."""
+
+from collections.abc import AsyncIterator, Callable
+
+from rackfit._errors import (
+    DeadlineExceededError,
+    InvalidRequestError,
+    NotFoundError,
+    UnavailableError,
+)
+from rackfit_proto.akash.deployment.v1beta4.groupspec_pb2 import GroupSpec
+from rackfit_proto.akash.provider.v1.service_pb2 import BidScreeningRequest, BidScreeningResponse
+from rackfit_proto.rackfit.v1 import fit_pb2
+from rackfit_proto.rackfit.v1.service_pb2 import FitRequest
+from rackfit_server.answers.desk import Desk
+from rackfit_server.fit.group import RDMA_KEYS
+from rackfit_server.fit.skus import UNKNOWN, Sku
+from rackfit_server.fit.wording import listed
+from rackfit_server.rpc.calls import Context, deadline, metadata, watching
+from rackfit_server.state.cluster import ClusterState
+from rackfit_server.state.clusters import Clusters
+from rackfit_server.views.akash import AkashView, OperatorView
+
+
+class AkashServicer:
+    def __init__(self, clusters: Clusters, desk: Desk, operator: bool) -> None:
+        self._clusters, self._desk = clusters, desk
+        self._view = OperatorView if operator else AkashView
+
+    async def QueryCluster(self, _: object, context: Context) -> bytes:
+        return self._fresh(self._state(context)).cluster()
+
+    async def QueryNode(self, _: object, context: Context) -> bytes:
+        return _NodeReader(context)(self._fresh(self._state(context)))
+
+    async def GetStatus(self, _: object, context: Context) -> bytes:
+        return self._fresh(self._state(context)).status()
+
+    def StreamCluster(self, _: object, context: Context) -> AsyncIterator[bytes]:
+        return self._stream(context, AkashView.cluster)
+
+    def StreamNode(self, _: object, context: Context) -> AsyncIterator[bytes]:
+        return self._stream(context, _NodeReader(context))
+
+    def StreamStatus(self, _: object, context: Context) -> AsyncIterator[bytes]:
+        return self._stream(context, AkashView.status)
+
+    async def BidScreening(
+        self, request: BidScreeningRequest, context: Context
+    ) -> BidScreeningResponse:
+        if not request.HasField("group_spec"):
+            raise InvalidRequestError.at("group_spec", "give the group to screen")
+        asked = FitRequest(cluster_name=self._state(context).name, group_spec=request.group_spec)
+        fit = (await self._desk.fit(asked, deadline(context))).groups[0]
+        if fit.verdict == fit_pb2.VERDICT_UNDECIDED:
+            reason = fit.reasons[0]
+            late = reason.code == fit_pb2.REASON_CODE_OUT_OF_TIME
+            raise (DeadlineExceededError if late else UnavailableError)(reason.message)
+        if fit.verdict == fit_pb2.VERDICT_NO_FIT:
+            return BidScreeningResponse(reasons=[reason.message for reason in fit.reasons])
+        return _passed(request.group_spec, fit)
+
+    def _state(self, context: Context) -> ClusterState:
+        return self._clusters.get(metadata(context, "rackfit-cluster"))
+
+    def _fresh(self, state: ClusterState) -> AkashView:
+        if state.deleted:
+            raise NotFoundError(f"cluster {state.name} has been deleted")
+        if state.stale:
+            raise UnavailableError(state.why_stale())
+        return state.view(self._view)
+
+    async def _stream(
+        self, context: Context, read: Callable[[AkashView], bytes]
+    ) -> AsyncIterator[bytes]:
+        state, sent = self._state(context), None
+        with watching(self._clusters):
+            # Akash's daemon reopens a failed stream at once, so an error here would make it spin.
+            while state.stale:
+                await state.changed.wait()
+            while True:
+                revision, latest = state.revision, read(self._fresh(state))
+                if latest != sent:
+                    yield latest
+                sent = latest
+                if revision == state.revision and not state.deleted:
+                    await state.changed.wait()
+
+
+class _NodeReader:
+    """Reads the node named in metadata, else the one that is alone at the first read."""
+
+    def __init__(self, context: Context) -> None:
+        self._name = metadata(context, "rackfit-node")
+
+    def __call__(self, view: AkashView) -> bytes:
+        if not self._name:
+            names = view.node_names()
+            if len(names) > 1:
+                raise InvalidRequestError.at(
+                    "rackfit-node", f"name one of {listed(names)} in this metadata"
+                )
+            self._name = "".join(names)
+        if (node := view.node(self._name)) is None:
+            raise NotFoundError(f"the cluster has no node {self._name[:80]!r} in service")
+        return node
+
+
+def _passed(spec: GroupSpec, fit: fit_pb2.GroupFit) -> BidScreeningResponse:
+    chosen = {placement.unit_id: Sku.of(placement.gpu) for placement in fit.placements}
+    response = BidScreeningResponse(passed=True)
+    for unit in spec.resources:
+        offer = response.resource_offers.add(resources=unit.resource, count=unit.count)
+        if (sku := chosen[unit.resource.id]) != UNKNOWN:
+            attributes = offer.resources.gpu.attributes
+            del attributes[:]
+            attributes.extend(a for a in unit.resource.gpu.attributes if a.key in RDMA_KEYS)
+            attributes.add(key=sku.key(), value="true")
+    return response

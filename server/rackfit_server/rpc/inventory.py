@@ -1,0 +1,125 @@
+"""rackfit.v1.InventoryService. It translates, and holds no logic."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from datetime import timedelta
+
+from rackfit._errors import InvalidRequestError
+from rackfit_proto.akash.inventory.v1.inventory_pb2 import Node
+from rackfit_proto.rackfit.v1 import service_pb2 as pb
+from rackfit_proto.rackfit.v1.cluster_pb2 import NodeDetail
+from rackfit_server.answers.asks import compiled_sdl, seconds
+from rackfit_server.answers.desk import Desk
+from rackfit_server.answers.reserving import live_reservation
+from rackfit_server.inventory.model import Inventory, NodeUpdate
+from rackfit_server.rpc.calls import Context, deadline, watching
+from rackfit_server.state.clusters import DEFAULT, Clusters
+from rackfit_server.views import pages
+from rackfit_server.views.watch import watch
+
+ReportNode = Callable[[str, Node, NodeDetail], Awaitable[float]]
+"""Takes an agent's report, and gives the seconds for which it is trusted."""
+
+_HEARTBEAT_SECONDS = 10.0
+
+
+class InventoryServicer:
+    def __init__(self, clusters: Clusters, desk: Desk, report_node: ReportNode) -> None:
+        self._clusters, self._desk, self._report_node = clusters, desk, report_node
+
+    async def PutCluster(self, request: pb.PutClusterRequest, _: Context) -> pb.PutClusterResponse:
+        if not request.HasField("cluster"):
+            raise InvalidRequestError.at("cluster", "give the cluster; {} is one with no nodes")
+        terms = request.terms if request.HasField("terms") else None
+        inventory = Inventory(request.cluster, request.details, terms, request.usage_unknown)
+        return pb.PutClusterResponse(
+            header=await self._clusters.push(request.cluster_name, inventory)
+        )
+
+    async def UpdateNodes(
+        self, request: pb.UpdateNodesRequest, _: Context
+    ) -> pb.UpdateNodesResponse:
+        storage = request.storage.pools if request.HasField("storage") else None
+        update = NodeUpdate(request.nodes, request.details, request.remove, storage)
+        return pb.UpdateNodesResponse(
+            header=await self._clusters.push(request.cluster_name, update)
+        )
+
+    async def DeleteCluster(
+        self, request: pb.DeleteClusterRequest, _: Context
+    ) -> pb.DeleteClusterResponse:
+        await self._clusters.delete(request.cluster_name)
+        return pb.DeleteClusterResponse()
+
+    async def ReportNode(self, request: pb.ReportNodeRequest, _: Context) -> pb.ReportNodeResponse:
+        name = request.cluster_name or DEFAULT
+        response = pb.ReportNodeResponse()
+        trusted = await self._report_node(name, request.node, request.detail)
+        response.stale_after.FromTimedelta(timedelta(seconds=trusted))
+        return response
+
+    async def GetCluster(self, request: pb.GetClusterRequest, _: Context) -> bytes:
+        return pages.cluster_page(self._clusters.get(request.cluster_name), request)
+
+    async def ListClusters(
+        self, request: pb.ListClustersRequest, _: Context
+    ) -> pb.ListClustersResponse:
+        return pages.clusters_page(self._clusters, request)
+
+    async def Watch(self, request: pb.WatchRequest, _: Context) -> AsyncIterator[bytes]:
+        heartbeat = _HEARTBEAT_SECONDS
+        if request.HasField("heartbeat"):
+            heartbeat = seconds(request.heartbeat, "heartbeat", 0.1, 300)
+        state = self._clusters.get(request.cluster_name)
+        with watching(self._clusters):
+            async for event in watch(state, request.epoch, request.revision, heartbeat):
+                yield event
+
+    def Fit(self, request: pb.FitRequest, context: Context) -> Awaitable[pb.FitResponse]:
+        return self._desk.fit(request, deadline(context))
+
+    def FitBatch(
+        self, request: pb.FitBatchRequest, context: Context
+    ) -> Awaitable[pb.FitBatchResponse]:
+        return self._desk.fit_batch(request, deadline(context))
+
+    def Screen(self, request: pb.ScreenRequest, context: Context) -> Awaitable[pb.ScreenResponse]:
+        return self._desk.screen(request, deadline(context))
+
+    def Advise(self, request: pb.AdviseRequest, context: Context) -> Awaitable[pb.AdviseResponse]:
+        return self._desk.advise(request, deadline(context))
+
+    async def CompileSdl(self, request: pb.CompileSdlRequest, _: Context) -> pb.CompileSdlResponse:
+        compiled = await compiled_sdl(request.sdl)
+        return pb.CompileSdlResponse(
+            group_specs=compiled.group_specs,
+            manifest=compiled.manifest,
+            manifest_json=compiled.manifest_json,
+            hash=compiled.hash,
+            warnings=compiled.warnings,
+        )
+
+    def Reserve(
+        self, request: pb.ReserveRequest, context: Context
+    ) -> Awaitable[pb.ReserveResponse]:
+        return self._desk.reservations.reserve(request, deadline(context))
+
+    def Renew(self, request: pb.RenewRequest, _: Context) -> Awaitable[pb.RenewResponse]:
+        return self._desk.reservations.renew(request)
+
+    def Confirm(self, request: pb.ConfirmRequest, _: Context) -> Awaitable[pb.ConfirmResponse]:
+        return self._desk.reservations.confirm(request)
+
+    def Release(self, request: pb.ReleaseRequest, _: Context) -> Awaitable[pb.ReleaseResponse]:
+        return self._desk.reservations.release(request)
+
+    async def GetReservation(
+        self, request: pb.GetReservationRequest, _: Context
+    ) -> pb.GetReservationResponse:
+        state = self._clusters.get(request.cluster_name)
+        reservation = live_reservation(state, request.reservation_id)
+        return pb.GetReservationResponse(reservation=reservation, header=state.header())
+
+    async def ListReservations(
+        self, request: pb.ListReservationsRequest, _: Context
+    ) -> pb.ListReservationsResponse:
+        return pages.reservations_page(self._clusters.get(request.cluster_name), request)

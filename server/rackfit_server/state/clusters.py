@@ -1,0 +1,230 @@
+"""All of a server's clusters, and the one way that a durable change is made."""
+
+import asyncio
+import logging
+import time
+import weakref
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from rackfit._errors import (
+    AlreadyExistsError,
+    FailedPreconditionError,
+    InvalidRequestError,
+    LimitError,
+    NotFoundError,
+    RackfitError,
+)
+from rackfit_proto.rackfit.v1.cluster_pb2 import (
+    SOURCE_KIND_PUSHED,
+    ClusterSummary,
+    ClusterTerms,
+    Header,
+    Source,
+    SourceKind,
+)
+from rackfit_server import limits
+from rackfit_server.fit.wording import listed
+from rackfit_server.inventory.checks import check_name, check_terms
+from rackfit_server.inventory.feed import Feed
+from rackfit_server.inventory.model import Inventory, NodeUpdate
+from rackfit_server.state import intake, records
+from rackfit_server.state.cluster import ClusterState
+from rackfit_server.state.edits import Edit
+from rackfit_server.state.feeds import ClusterFeed
+from rackfit_server.state.summary import Summary
+from rackfit_server.store.contract import Commit, Store
+
+log = logging.getLogger(__name__)
+
+DEFAULT = "default"
+_HOUSEKEEPING_SECONDS = 0.1
+_RECORDS_ON_LOOP = 256
+
+Plan = Callable[[ClusterState], Awaitable[Edit | Commit]]
+"""Decides a write from the latest state. It runs again if another server writes first."""
+
+
+class Clusters:
+    def __init__(self, store: Store, stale_after: float = 30.0) -> None:
+        self.store = store
+        self.watchers = 0
+        self.listed: dict[str, ClusterState] = {}
+        self.changed: set[str] = set()
+        """Names changed since whoever keeps a copy of the whole fleet last emptied this."""
+        self._stale_after = stale_after
+        self._sourceless: dict[str, ClusterState] = {}
+        self._with_reservations: set[str] = set()
+        self._unsaved: dict[str, set[str]] = {}
+        self._writing: dict[str, tuple[Commit, Edit]] = {}
+        self._locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
+
+    async def open(self) -> None:
+        await self.store.open(self._committed)
+
+    def get(self, name: str) -> ClusterState:
+        """The named cluster. With no name: `default`, else the only one."""
+        if state := self.listed.get(name or DEFAULT):
+            return state
+        if not name and len(self.listed) == 1:
+            return next(iter(self.listed.values()))
+        if not self.listed:
+            raise NotFoundError("this server has no clusters yet: add one with PutCluster")
+        known = listed(sorted(self.listed))
+        if name:
+            raise NotFoundError(f"there is no cluster {name[:80]!r}; this server has {known}")
+        raise NotFoundError(
+            f"there is no cluster 'default': name one of {known}, in `cluster_name` "
+            "or, for Akash's services, in `rackfit-cluster` metadata"
+        )
+
+    def summaries(self) -> list[ClusterSummary]:
+        return [self.listed[name].view(Summary).current() for name in sorted(self.listed)]
+
+    def feed(
+        self, name: str, kind: SourceKind.ValueType, origin: str, terms: ClusterTerms | None = None
+    ) -> Feed:
+        """Give a new cluster its one source. `terms` override those that the source gives."""
+        check_name(name, "cluster_name")
+        if terms is not None:
+            check_terms(terms)
+        if name in self.listed:
+            raise _fed_already(self.listed[name])
+        self._check_room()
+        state = self._state(name)
+        source = Source(kind=kind, origin=origin)
+        return ClusterFeed(state, partial(self._fed, state), source, terms, self._stale_after)
+
+    async def push(self, name: str, given: Inventory | NodeUpdate) -> Header:
+        async def plan(state: ClusterState) -> Edit:
+            if name not in self.listed:
+                self._check_room() if isinstance(given, Inventory) else self.get(name)
+            elif not state.pushed:
+                raise _fed_already(state)
+            return await intake.read(state, given, Source(kind=SOURCE_KIND_PUSHED))
+
+        name = check_name(name or DEFAULT, "cluster_name")
+        return await self.write(name, plan)
+
+    async def delete(self, name: str) -> None:
+        async def plan(state: ClusterState) -> Commit:
+            if not self.get(name).pushed:
+                raise _fed_already(state)
+            return Commit(name, {}, whole=True)
+
+        if not name:
+            raise InvalidRequestError.at("cluster_name", "name the cluster to delete")
+        await self.write(check_name(name, "cluster_name"), plan)
+
+    async def write(self, name: str, plan: Plan) -> Header:
+        """Make the plan's change durable, then visible. Even no change confirms the state."""
+        async with self._locks.setdefault(name, asyncio.Lock()):
+            while True:
+                version, state = self.store.version(name), self._state(name)
+                header = state.header()
+                try:
+                    planned = await plan(state)
+                except (NotFoundError, AlreadyExistsError):
+                    # Another replica may have written what this one has yet to hear of.
+                    if await self.store.commit(Commit(name, {}), version):
+                        raise
+                    continue
+                if await self._commit(state, planned, version):
+                    if name in self.listed and not self.listed[name].pushed:
+                        return state.header()
+                    header.revision += bool(planned)
+                    return header
+
+    async def run(self) -> None:
+        """Remove expired reservations, and store what sources have done to others."""
+        while True:
+            await asyncio.sleep(_HOUSEKEEPING_SECONDS)
+            now = time.time_ns()
+            due = [n for n in self._with_reservations if self._state(n).book.expired(now)]
+            try:
+                for name in {*due, *self._unsaved}:
+                    await self._tidy(name)
+            except RackfitError as error:
+                log.warning("reservations cannot be tidied yet", extra={"error": str(error)})
+                await asyncio.sleep(2)
+
+    async def _tidy(self, name: str) -> None:
+        async def plan(state: ClusterState) -> Edit:
+            changes = {key: state.book.stored.get(key) for key in unsaved}
+            return Edit(reservations=changes | dict.fromkeys(state.book.expired(time.time_ns())))
+
+        unsaved = self._unsaved.pop(name, set())
+        try:
+            await self.write(name, plan)
+        except RackfitError:
+            self._unsaved.setdefault(name, set()).update(unsaved)
+            raise
+
+    async def _commit(self, state: ClusterState, planned: Edit | Commit, version: int) -> bool:
+        if isinstance(planned, Commit):
+            return await self.store.commit(planned, version)
+        if len(planned.nodes) <= _RECORDS_ON_LOOP:
+            commit = records.commit_of(state, planned)
+        else:
+            commit = await asyncio.to_thread(records.commit_of, state, planned)
+        # When the store hands this commit back, its nodes need not be read a second time.
+        if planned.nodes:
+            self._writing[state.name] = commit, planned
+        try:
+            return await self.store.commit(commit, version)
+        finally:
+            self._writing.pop(state.name, None)
+
+    def _committed(self, commit: Commit) -> None:
+        name, record = commit.cluster, records.cluster_record(commit)
+        state = self._state(name)
+        if name in self.listed and not state.pushed:
+            record = None
+        elif state.pushed and (record.epoch != state.epoch if record else commit.whole):
+            del self.listed[name]
+            self.changed.add(name)
+            state.delete()
+            state = self._state(name)
+        written, edit = self._writing.get(name, (None, None))
+        if edit is None or written != commit:
+            edit = records.edit_of(state, commit, record)
+        if record:
+            state.epoch = record.epoch
+        if edit or (record and record.revision != state.revision):
+            self._apply(state, edit, record.revision if record else state.revision + 1)
+        elif not state.book.stored:
+            self._with_reservations.discard(name)
+
+    def _fed(self, state: ClusterState, edit: Edit) -> None:
+        if edit.reservations:
+            self._unsaved.setdefault(state.name, set()).update(edit.reservations)
+        self._apply(state, edit, state.revision + 1)
+
+    def _apply(self, state: ClusterState, edit: Edit, revision: int) -> None:
+        state.apply(edit, revision)
+        name = state.name
+        self._sourceless.pop(name, None)
+        self._with_reservations.discard(name)
+        if state.book.stored:
+            self._with_reservations.add(name)
+        if state.info.HasField("source"):
+            self.listed[name] = state
+            self.changed.add(name)
+        elif state.book.stored:
+            self._sourceless[name] = state
+
+    def _state(self, name: str) -> ClusterState:
+        return self.listed.get(name) or self._sourceless.get(name) or ClusterState(name)
+
+    def _check_room(self) -> None:
+        if len(self.listed) >= limits.CLUSTERS:
+            raise LimitError(f"a server has at most {limits.CLUSTERS:,} clusters")
+
+
+def _fed_already(state: ClusterState) -> FailedPreconditionError:
+    source = state.info.source
+    kind = SourceKind.Name(source.kind).removeprefix("SOURCE_KIND_").lower()
+    remedy = "delete it first or use another name" if state.pushed else "use another cluster name"
+    return FailedPreconditionError(
+        f"cluster {state.name} has one source, {f'{kind} {source.origin}'.strip()}: {remedy}"
+    )

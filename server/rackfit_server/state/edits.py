@@ -1,0 +1,130 @@
+"""A change to a cluster, and working one out from what a source says."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rackfit._errors import InvalidRequestError
+from rackfit_proto.akash.inventory.v1.inventory_pb2 import Cluster, Node, Storage
+from rackfit_proto.rackfit.v1.cluster_pb2 import ClusterInfo, NodeDetail
+from rackfit_proto.rackfit.v1.reservation_pb2 import Reservation
+from rackfit_server import limits
+from rackfit_server.fit.nodes import NodeSupply, read_node
+from rackfit_server.fit.supply import Supply
+from rackfit_server.fit.terms import Terms
+from rackfit_server.inventory.checks import check_inventory, check_update
+from rackfit_server.inventory.model import Inventory, NodeUpdate
+from rackfit_server.state.encoding import embed
+
+
+class PodClaim(NamedTuple):
+    reservation_id: str
+    unit_id: int
+    pod: str
+
+
+class NodeEntry(NamedTuple):
+    """A node as it came. Bytes keep presence and unknown fields, and share nothing."""
+
+    position: int
+    framed: bytes
+    """Encoded as one of `Cluster.nodes`, so that a snapshot is a join."""
+    detail: bytes
+    supply: NodeSupply
+    claims: tuple[PodClaim, ...]
+
+
+@dataclass
+class Edit:
+    """Only what differs. None leaves a part as it is."""
+
+    nodes: list[NodeEntry] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    shared: bytes | None = None
+    """The Cluster less its nodes."""
+    info: ClusterInfo | None = None
+    status: bytes | None = None
+    reservations: dict[str, Reservation | None] = field(default_factory=dict)
+    supply: Supply | None = None
+    """The columns of all nodes after the edit, where it paid to build them ahead."""
+
+    def __bool__(self) -> bool:
+        whole_parts = (self.shared, self.info, self.status)
+        return bool(self.nodes or self.removed or self.reservations) or whole_parts != (None,) * 3
+
+
+def entry_of(
+    position: int, node: Node, detail: NodeDetail | None, old: NodeEntry | None
+) -> NodeEntry:
+    framed = embed(1, node.SerializeToString())
+    encoded = detail.SerializeToString() if detail is not None else b""
+    if old and old.framed == framed and old.detail == encoded:
+        return old if old.position == position else old._replace(position=position)
+    claims = detail.claims if detail is not None else ()
+    pods = tuple(PodClaim(claim.reservation_id, claim.unit_id, claim.pod) for claim in claims)
+    return NodeEntry(position, framed, encoded, read_node(node, detail), pods)
+
+
+def replacing(current: dict[str, NodeEntry], shared: bytes, inventory: Inventory) -> Edit:
+    """The nodes and pools that differ from a whole inventory. Safe in a thread."""
+    check_inventory(inventory)
+    nodes = inventory.cluster.nodes[:]
+    positions = _positions(current, [node.name for node in nodes])
+    if sorted(positions) != positions:
+        positions = list(range(len(nodes)))
+    entries = _entries(current, positions, nodes, inventory.details)
+    names = {entry.supply.name for entry in entries}
+    edit = Edit(_changed(current, entries), [name for name in current if name not in names])
+    edit.shared = _shared(inventory.cluster, None, shared)
+    if len(edit.nodes) + len(edit.removed) > len(entries) // 2:
+        edit.supply = Supply((entry.supply for entry in entries), Terms())
+    return edit
+
+
+def updating(current: dict[str, NodeEntry], shared: bytes, update: NodeUpdate) -> Edit:
+    """The same for some nodes, at a cost for those alone."""
+    check_update(update)
+    names = [node.name for node in update.nodes]
+    removed = [name for name in dict.fromkeys(update.remove) if name in current]
+    if len(current) + sum(name not in current for name in names) - len(removed) > limits.NODES:
+        raise InvalidRequestError.at("nodes", f"a cluster has at most {limits.NODES:,} nodes")
+    entries = _entries(current, _positions(current, names), update.nodes, update.details)
+    edit = Edit(_changed(current, entries), removed)
+    if update.storage is not None:
+        edit.shared = _shared(Cluster.FromString(shared), update.storage, shared)
+    return edit
+
+
+def _positions(current: dict[str, NodeEntry], names: Iterable[str]) -> list[int]:
+    """A known node keeps its place, and a new one goes last."""
+    last = current[next(reversed(current))].position if current else -1
+    return [current[name].position if name in current else (last := last + 1) for name in names]
+
+
+def _entries(
+    current: dict[str, NodeEntry],
+    positions: Sequence[int],
+    nodes: Sequence[Node],
+    details: Sequence[NodeDetail],
+) -> list[NodeEntry]:
+    described = {detail.node: detail for detail in details}
+    return [
+        entry_of(position, node, described.get(node.name), current.get(node.name))
+        for position, node in zip(positions, nodes, strict=True)
+    ]
+
+
+def _changed(current: dict[str, NodeEntry], entries: Iterable[NodeEntry]) -> list[NodeEntry]:
+    return [entry for entry in entries if current.get(entry.supply.name) is not entry]
+
+
+def _shared(cluster: Cluster, pools: Sequence[Storage] | None, old: bytes) -> bytes | None:
+    # A whole copy, since that is the only way to keep unknown fields.
+    rest = Cluster()
+    rest.CopyFrom(cluster)
+    del rest.nodes[:]
+    if pools is not None:
+        del rest.storage[:]
+        rest.storage.extend(pools)
+    encoded = rest.SerializeToString()
+    return encoded if encoded != old else None

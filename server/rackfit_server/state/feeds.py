@@ -1,0 +1,86 @@
+"""The inlet of a cluster that a source feeds, and its staleness."""
+
+import asyncio
+import dataclasses
+from collections.abc import Callable
+
+from rackfit_proto.rackfit.v1.cluster_pb2 import ClusterInfo, ClusterTerms, Source
+from rackfit_server.inventory.model import Inventory, NodeUpdate
+from rackfit_server.state import intake
+from rackfit_server.state.cluster import ClusterState
+from rackfit_server.state.edits import Edit
+
+_ERROR_LENGTH = 2000
+
+
+class ClusterFeed:
+    """Implements inventory.feed.Feed."""
+
+    def __init__(
+        self,
+        state: ClusterState,
+        apply: Callable[[Edit], None],
+        source: Source,
+        terms: ClusterTerms | None,
+        stale_after: float,
+    ) -> None:
+        self._state, self._apply, self._source = state, apply, source
+        self._terms, self._stale_after = terms, stale_after
+        self._turning_stale: asyncio.TimerHandle | None = None
+        self._one_at_a_time = asyncio.Lock()
+        info = ClusterInfo(source=source, terms=terms)
+        info.source.stale, info.source.last_error = True, "starting"
+        info.source.lost_time.GetCurrentTime()
+        apply(Edit(info=info))
+
+    async def replace(self, inventory: Inventory) -> None:
+        if self._terms is not None:
+            terms = ClusterTerms()
+            for given in filter(None, (inventory.terms, self._terms)):
+                for field, value in given.ListFields():
+                    getattr(terms, field.name).CopyFrom(value)
+            inventory = dataclasses.replace(inventory, terms=terms)
+        await self._take(inventory)
+
+    async def update(self, update: NodeUpdate) -> None:
+        await self._take(update)
+
+    def lost(self, error: str) -> None:
+        info = self._info()
+        info.source.last_error = _printable(error)
+        if not info.source.HasField("lost_time"):
+            info.source.lost_time.GetCurrentTime()
+            loop = asyncio.get_running_loop()
+            self._turning_stale = loop.call_later(self._stale_after, self._turn_stale)
+        self._set(info)
+
+    def refused(self, error: str) -> None:
+        info = self._info()
+        info.source.last_error = _printable(error)
+        self._set(info)
+
+    async def _take(self, given: Inventory | NodeUpdate) -> None:
+        async with self._one_at_a_time:
+            edit = await intake.read(self._state, given, self._source)
+            if self._turning_stale:
+                self._turning_stale.cancel()
+            if edit:
+                self._apply(edit)
+
+    def _turn_stale(self) -> None:
+        info = self._info()
+        info.source.stale = True
+        self._set(info)
+
+    def _info(self) -> ClusterInfo:
+        info = ClusterInfo()
+        info.CopyFrom(self._state.info)
+        return info
+
+    def _set(self, info: ClusterInfo) -> None:
+        if info != self._state.info:
+            self._apply(Edit(info=info))
+
+
+def _printable(error: str) -> str:
+    return error[:_ERROR_LENGTH].encode(errors="replace").decode()

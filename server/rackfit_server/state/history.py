@@ -1,0 +1,54 @@
+"""What changed at each recent revision, by name only, so that it stays small."""
+
+from collections import deque
+from collections.abc import Collection
+from itertools import islice
+from typing import NamedTuple
+
+from rackfit_server import limits
+
+_MOST_NAMES = 2048
+
+
+class Change(NamedTuple):
+    nodes: Collection[str] = ()
+    removed: Collection[str] = ()
+    reserved_nodes: Collection[str] = ()
+    """Nodes on which what is reserved has changed."""
+    reservations: Collection[str] = ()
+    shared: bool = False
+    source: bool = False
+    info: bool = False
+    large: bool = False
+    """Too much to name, or a new order of nodes: readers must start again."""
+
+
+class History:
+    def __init__(self) -> None:
+        self._changes: deque[Change] = deque(maxlen=limits.KEPT_REVISIONS)
+
+    def add(self, change: Change) -> None:
+        named = change.nodes, change.removed, change.reserved_nodes, change.reservations
+        too_many = sum(map(len, named)) > _MOST_NAMES
+        self._changes.append(Change(large=True) if change.large or too_many else change)
+
+    def clear(self) -> None:
+        self._changes.clear()
+
+    def last(self, count: int) -> Change | None:
+        """The latest `count` changes as one, or None if that many are not kept."""
+        if not 0 <= count <= len(self._changes):
+            return None
+        if count == 1:
+            return self._changes[-1]
+        changes = list(islice(reversed(self._changes), count))
+        return Change(
+            {name for change in changes for name in change.nodes},
+            {name for change in changes for name in change.removed},
+            {name for change in changes for name in change.reserved_nodes},
+            {name for change in changes for name in change.reservations},
+            any(change.shared for change in changes),
+            any(change.source for change in changes),
+            any(change.info for change in changes),
+            any(change.large for change in changes),
+        )

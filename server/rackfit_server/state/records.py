@@ -1,0 +1,67 @@
+"""Edits as the store's keys and values. This is format 1: see proto/rackfit/store/v1."""
+
+from rackfit_proto.akash.inventory.v1.inventory_pb2 import Node
+from rackfit_proto.rackfit.store.v1.records_pb2 import ClusterRecord, NodeRecord
+from rackfit_proto.rackfit.v1.cluster_pb2 import NodeDetail
+from rackfit_proto.rackfit.v1.reservation_pb2 import Reservation
+from rackfit_server.state.cluster import ClusterState
+from rackfit_server.state.edits import Edit, entry_of
+from rackfit_server.state.encoding import unembed
+from rackfit_server.store.contract import Commit
+
+_CLUSTER, _NODE, _RESERVATION = "cluster", "node/", "reservation/"
+
+
+def commit_of(state: ClusterState, edit: Edit) -> Commit:
+    """Only a pushed cluster stores more than its reservations."""
+    values: dict[str, bytes | None] = {}
+    for key, reservation in edit.reservations.items():
+        values[_RESERVATION + key] = reservation and reservation.SerializeToString()
+    if edit and (state.pushed or edit.info is not None):
+        values[_CLUSTER] = ClusterRecord(
+            epoch=state.epoch,
+            revision=state.revision + 1,
+            info=state.info if edit.info is None else edit.info,
+            shared=state.shared if edit.shared is None else edit.shared,
+        ).SerializeToString()
+    for name in edit.removed:
+        values[_NODE + name] = None
+    for entry in edit.nodes:
+        record = NodeRecord(
+            position=entry.position, node=unembed(entry.framed), detail=entry.detail
+        )
+        values[_NODE + entry.supply.name] = record.SerializeToString()
+    return Commit(state.name, values)
+
+
+def cluster_record(commit: Commit) -> ClusterRecord | None:
+    value = commit.values.get(_CLUSTER)
+    return ClusterRecord.FromString(value) if value else None
+
+
+def edit_of(state: ClusterState, commit: Commit, record: ClusterRecord | None) -> Edit:
+    """What a commit changes. With no record, only reservations are read."""
+    edit, values = Edit(), commit.values
+    if commit.whole:
+        keys = [_RESERVATION + key for key in state.book.stored] + [_NODE + n for n in state.nodes]
+        values = {**dict.fromkeys(keys), **values}
+    for key, value in values.items():
+        if key.startswith(_RESERVATION):
+            name = key.removeprefix(_RESERVATION)
+            reservation = None if value is None else Reservation.FromString(value)
+            if reservation != state.book.stored.get(name):
+                edit.reservations[name] = reservation
+        elif record and key.startswith(_NODE):
+            old = state.nodes.get(key.removeprefix(_NODE))
+            if value is not None:
+                stored = NodeRecord.FromString(value)
+                detail = NodeDetail.FromString(stored.detail) if stored.detail else None
+                entry = entry_of(stored.position, Node.FromString(stored.node), detail, old)
+                if entry is not old:
+                    edit.nodes.append(entry)
+            elif old:
+                edit.removed.append(old.supply.name)
+    if record:
+        edit.shared = record.shared if record.shared != state.shared else None
+        edit.info = record.info if record.info != state.info else None
+    return edit

@@ -1,0 +1,1 @@
+"""The state as clients receive it, encoded once for all readers."""

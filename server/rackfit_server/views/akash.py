@@ -1,0 +1,145 @@
+"""A cluster as Akash's messages can show it: reserved counts as allocated, and closed nodes go."""
+
+from collections.abc import Iterable
+
+from rackfit._amounts import add_allocated, add_holds, node_pairs
+from rackfit_proto.akash.inventory.v1.inventory_pb2 import Cluster, Node, ResourcePair
+from rackfit_proto.akash.provider.v1.status_pb2 import (
+    ClusterStatus,
+    Inventory,
+    ReservationsMetric,
+    Status,
+)
+from rackfit_proto.k8s.io.apimachinery.pkg.api.resource.quantity_pb2 import Quantity
+from rackfit_server.fit.terms import LEASED_IPS
+from rackfit_server.inventory.model import pool_class
+from rackfit_server.state.book import Book
+from rackfit_server.state.cluster import ClusterState
+from rackfit_server.state.encoding import embed, unembed
+
+
+class AkashView:
+    """A view. A change to one node encodes that node again, and the rest is copied."""
+
+    def __init__(self, state: ClusterState) -> None:
+        self._state, self._revision = state, -1
+        self._framed: dict[str, bytes] = {}
+        self._cluster: bytes | None = None
+        self._status: bytes | None = None
+
+    def cluster(self) -> bytes:
+        self._catch_up()
+        if self._cluster is None:
+            self._cluster = b"".join([*self._framed.values(), self._pools()])
+        return self._cluster
+
+    def node_names(self) -> list[str]:
+        self._catch_up()
+        return [name for name, framed in self._framed.items() if framed]
+
+    def node(self, name: str) -> bytes | None:
+        self._catch_up()
+        return unembed(framed) if (framed := self._framed.get(name)) else None
+
+    def status(self) -> bytes:
+        cluster = self.cluster()
+        if self._status is None:
+            self._status = _status(self._state, cluster)
+        return self._status
+
+    def _complete(self, pairs: Iterable[ResourcePair]) -> None:
+        """Absent stays absent here."""
+
+    def _needs_parsing(self, name: str) -> bool:
+        return name in self._state.book.reserved_nodes()
+
+    def _catch_up(self) -> None:
+        state = self._state
+        if self._revision == state.revision:
+            return
+        change = state.history.last(state.revision - self._revision) if self._revision > 0 else None
+        if change is None or change.large:
+            self._framed = {name: self._encode(name) for name in state.nodes}
+        else:
+            for name in change.removed:
+                self._framed.pop(name, None)
+            names = {*change.nodes, *change.reserved_nodes} & state.nodes.keys()
+            for name in sorted(names, key=lambda name: state.nodes[name].position):
+                self._framed[name] = self._encode(name)
+        self._revision, self._cluster, self._status = state.revision, None, None
+
+    def _encode(self, name: str) -> bytes:
+        entry = self._state.nodes[name]
+        if not entry.supply.host.open_to_akash:
+            return b""
+        if not self._needs_parsing(name):
+            return entry.framed
+        node = Node.FromString(unembed(entry.framed))
+        add_holds(node, self._state.book.holds_on(name))
+        resources = node.resources
+        *pairs, rdma = node_pairs(node)
+        if resources.HasField("rdma") or entry.supply.host.network:
+            pairs.append(rdma)
+        self._complete([*pairs, resources.volumes_attached, resources.volumes_mounted])
+        return embed(1, node.SerializeToString())
+
+    def _pools(self) -> bytes:
+        shared = Cluster.FromString(self._state.shared)
+        for pool in shared.storage:
+            if name := pool_class(pool):
+                add_allocated(pool.quantity, self._state.book.in_pools[name])
+        self._complete(pool.quantity for pool in shared.storage)
+        return shared.SerializeToString()
+
+
+class OperatorView(AkashView):
+    """For Akash's Go daemon, which panics on an absent quantity."""
+
+    def _needs_parsing(self, name: str) -> bool:
+        return True
+
+    def _complete(self, pairs: Iterable[ResourcePair]) -> None:
+        for pair in pairs:
+            for quantity in (pair.allocatable, pair.allocated, pair.capacity):
+                quantity.string = quantity.string or "0"
+
+
+def _status(state: ClusterState, cluster: bytes) -> bytes:
+    status, source = Status.FromString(state.status), state.info.source
+    status.timestamp.CopyFrom(source.update_time)
+    if source.last_error:
+        status.errors.append(source.last_error)
+    outer, inventory = status.cluster, status.cluster.inventory
+    outer.leases.SetInParent()
+    if state.info.terms.HasField("leased_ip"):
+        inventory.leased_ip.CopyFrom(state.info.terms.leased_ip)
+        add_allocated(inventory.leased_ip, state.book.in_pools[LEASED_IPS])
+    _add_reservations(inventory.reservations.pending, inventory.reservations.active, state.book)
+    # Each field is written once: the npm SDK keeps the last of two instead of merging them.
+    inner = embed(Inventory.CLUSTER_FIELD_NUMBER, cluster) + inventory.SerializeToString()
+    outer.ClearField("inventory")
+    inner = outer.SerializeToString() + embed(ClusterStatus.INVENTORY_FIELD_NUMBER, inner)
+    status.ClearField("cluster")
+    return status.SerializeToString() + embed(Status.CLUSTER_FIELD_NUMBER, inner)
+
+
+def _add_reservations(pending: ReservationsMetric, active: ReservationsMetric, book: Book) -> None:
+    pending.count += len(book.current) - len(book.handed_over)
+    active.count += len(book.handed_over)
+    for metric, amounts in ((pending, book.on_nodes), (active, book.taken_over)):
+        totals = metric.resources
+        cpu, memory, disk, gpus, _ = amounts
+        _add(totals.cpu, cpu, 1000)
+        _add(totals.memory, memory)
+        _add(totals.ephemeral_storage, disk)
+        _add(totals.gpu, gpus)
+    for name, size in book.in_pools.items():
+        if name != LEASED_IPS:
+            _add(pending.resources.storage[name], size)
+
+
+def _add(total: Quantity, amount: int, scale: int = 1) -> None:
+    if amount or not total.string:
+        pair = ResourcePair(allocated=Quantity(string=total.string or "0"))
+        add_allocated(pair, amount, scale)
+        total.string = pair.allocated.string
