@@ -1,5 +1,9 @@
 """`rackfit sdl`."""
 
+import json
+import re
+import sys
+
 import click
 
 from rackfit._errors import InvalidRequestError
@@ -41,7 +45,13 @@ def sdl(context: click.Context, files: tuple[str, ...], form: str) -> None:
         if form == "hash":
             click.echo(f"{compiled.hash}  {plain(path)}")
         else:
-            document = compiled.manifest_json if form == "manifest" else compiled.groups_json
-            # As bytes, so that they are the ones hashed whatever the locale.
-            click.echo(document.encode())
+            _print_json(compiled.manifest_json if form == "manifest" else compiled.groups_json)
     context.exit(status)
+
+
+def _print_json(document: str) -> None:
+    if sys.stdout.isatty():
+        # Canonical JSON leaves some control characters raw. Escaped, they mean the same.
+        document = re.sub(r"[^\n -~]", lambda match: json.dumps(match[0])[1:-1], document)
+    # As bytes, so that they are the ones hashed whatever the locale.
+    click.echo(document.encode())

@@ -17,6 +17,7 @@ from yaml import (
     ScalarEvent,
     SequenceEndEvent,
     SequenceStartEvent,
+    StreamEndEvent,
 )
 from yaml._yaml import CParser
 
@@ -25,6 +26,12 @@ from rackfit._errors import InvalidRequestError, Violation
 Container = dict[str, Any] | list[Any]
 
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+_SLIPS = {
+    "\t": "indent with spaces, not tabs",
+    "\xa0": "replace the no-break space on or above this line with a plain one",
+    "```": "remove the Markdown fence",
+}
+_TOO_DEEP = "nesting is over the limit of {} levels"
 
 
 class Quoted(str):
@@ -143,7 +150,7 @@ def read_documents(
                 raise InvalidRequestError.of([repeated(key) for key in document.repeats[:100]])
             yield document
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, filename, text) from None
+        raise _syntax_error(error, filename, text, limits) from None
     except yaml.reader.ReaderError as error:
         lines = data[: error.position].decode(errors="ignore").split("\n")
         raise InvalidRequestError.at(
@@ -158,14 +165,18 @@ def repeated(repeat: Repeat) -> Violation:
     return Violation(repeat.place, f"this key is already set on line {repeat.first_line}")
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, filename: str, text: str) -> InvalidRequestError:
+def _syntax_error(
+    error: yaml.MarkedYAMLError, filename: str, text: str, limits: Limits
+) -> InvalidRequestError:
     mark = error.problem_mark
     line, column = (mark.line, mark.column) if mark else (0, 0)
     cause = f"not YAML: {error.problem}"
-    if error.context and error.context_mark:
+    if "nesting depth" in cause:  # libyaml's own limit, which it can meet while looking ahead.
+        cause = _TOO_DEEP.format(limits.depth)
+    elif error.context and error.context_mark:
         cause += f" ({error.context} from line {error.context_mark.line + 1})"
-    if "".join(text.split("\n", line + 1)[line : line + 1])[column : column + 1] == "\t":
-        cause += "; indent with spaces, not tabs"
+    nearby = "".join(text.split("\n", line + 1)[max(line - 1, 0) : line + 1])
+    cause += next((f"; {hint}" for slip, hint in _SLIPS.items() if slip in nearby), "")
     return InvalidRequestError.at(f"{filename}:{line + 1}:{column + 1}", cause)
 
 
@@ -188,10 +199,11 @@ def _documents(parser: CParser, filename: str, limits: Limits) -> Iterator[Docum
     children: list[Any] = []
     marks: list[_Mark] = []
     aliased, depth = 0, limits.depth
-    too_deep = f"nesting is over the limit of {depth} levels"
     event: Any
     value: Any
-    for event in iter(parser.get_event, None):
+    next_event = parser.get_event
+    while True:
+        event = next_event()
         kind = type(event)
         if kind is ScalarEvent:
             value = event.value
@@ -205,21 +217,24 @@ def _documents(parser: CParser, filename: str, limits: Limits) -> Iterator[Docum
             marks.append(event.start_mark)
         elif kind is MappingStartEvent or kind is SequenceStartEvent:
             if len(stack) == depth:
-                raise document._refusal(event.start_mark, too_deep)
+                raise document._refusal(event.start_mark, _TOO_DEEP.format(depth))
             stack.append((event, children, marks, aliased))
             children, marks = [], []
         elif kind is MappingEndEvent or kind is SequenceEndEvent:
             value = children
             if kind is MappingEndEvent:
+                length = len(children)
                 try:
-                    if len(children) == 2:
+                    if length == 2:
                         value = {children[0]: children[1]}
+                    elif length == 4:
+                        value = {children[0]: children[1], children[2]: children[3]}
                     else:
                         pairs = iter(children)
                         value = dict(zip(pairs, pairs))  # noqa: B905 - `strict` is slow
                 except TypeError:
                     value = {}
-                if 2 * len(value) != len(children) or "<<" in value or None in value:
+                if 2 * len(value) != length or "<<" in value or None in value:
                     value = document._unusual_mapping(children, marks)
             opening, siblings, sibling_marks, aliased_before = stack.pop()
             start = opening.start_mark
@@ -240,7 +255,7 @@ def _documents(parser: CParser, filename: str, limits: Limits) -> Iterator[Docum
                 cause = f"aliases expand past the limit of {limits.aliased:,} characters"
                 raise document._refusal(event.start_mark, cause)
             if len(stack) + _height(value, heights) > depth:
-                raise document._refusal(event.start_mark, too_deep)
+                raise document._refusal(event.start_mark, _TOO_DEEP.format(depth))
             children.append(value)
             marks.append(event.start_mark)
         elif kind is DocumentEndEvent:
@@ -249,3 +264,5 @@ def _documents(parser: CParser, filename: str, limits: Limits) -> Iterator[Docum
                 yield document
             document = Document(filename)
             sources, anchors, heights, children, marks = document._sources, {}, {}, [], []
+        elif kind is StreamEndEvent:
+            return

@@ -24,10 +24,11 @@ _RANDOM_PORT = Endpoint(0, EndpointKind.RANDOM_PORT)
 class Exposes:
     """Reads every service's exposes, and checks the rules that span the whole file."""
 
-    def __init__(self, reader: Reader, root: Mapping) -> None:
+    def __init__(self, reader: Reader, root: Mapping, services: Mapping) -> None:
         self.any_global = False
         self._reader = reader
         self._declared = reader.mapping(root, "endpoints")
+        self._services = services
         self._entries = 0
         self._hosts: set[str] = set()
         self._ip_ports: dict[tuple[str, int, str], set[tuple[int, str]]] = {}
@@ -59,6 +60,9 @@ class Exposes:
                 self._check_hosts(source, copies)
             for target in targets or [{}]:
                 peer = reader.text(target, "service")
+                if peer and peer not in self._services:
+                    cause = f"{show(peer)} is not in `services`"
+                    reader.warn(target, "service", cause, Guess(peer, self._services))
                 is_global = reader.flag(target, "global")
                 ip = reader.text(target, "ip")
                 entry = Expose(port, external_port, proto, peer, is_global, hosts, options, ip, 0)

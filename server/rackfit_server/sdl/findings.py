@@ -16,7 +16,8 @@ NOTHING: dict[str, Any] = {}
 """Stands for a mapping that is absent or already reported. Findings inside it are dropped."""
 
 _SHOWABLE = re.compile(r"[\w .,/*+-]{0,64}")
-_MOST_CHOICES = 200
+_COMPARISONS = 2000
+"""How many names one file's typos are compared with, which bounds the time that takes."""
 
 
 class Guess(NamedTuple):
@@ -48,6 +49,7 @@ class Findings:
         """False while reading a service, profile or price that `deployment` does not name."""
         self.placed_errors: list[Violation] = []
         self.placed_warnings: list[Violation] = []
+        self._comparisons_left = _COMPARISONS
         self._errors: dict[tuple[int, Key, str], _Finding] = {}
         self._warnings: dict[tuple[int, Key, str], _Finding] = {}
 
@@ -88,23 +90,32 @@ class Findings:
 
     def failure(self) -> InvalidRequestError:
         """Every error in file order, with the likely typos, which often explain the rest."""
-        errors = [self._describe(finding) for finding in self._errors.values()]
+        errors = [self._describe(each, self._hint(each)) for each in self._errors.values()]
         typos = [
-            self._describe(finding._replace(cause=f"warning: {finding.cause}"))
-            for finding in self._warnings.values()
-            if _suggestion(finding.guess)
+            self._describe(each._replace(cause=f"warning: {each.cause}"), hint)
+            for each in self._warnings.values()
+            if (hint := self._hint(each))
         ]
         placed = self.placed_errors[: limits.FINDINGS]
         return InvalidRequestError.of(_in_file_order(errors + typos + placed))
 
     def warnings(self) -> list[str]:
-        found = [self._describe(finding) for finding in self._warnings.values()]
+        found = [self._describe(each, self._hint(each)) for each in self._warnings.values()]
         placed = self.placed_warnings[: limits.FINDINGS]
         return [f"{place}: {cause}" for place, cause in _in_file_order(found + placed)]
 
-    def _describe(self, finding: _Finding) -> Violation:
+    def _describe(self, finding: _Finding, hint: str) -> Violation:
         place = self.document.place(finding.container, finding.key, of_key=finding.of_key)
-        return Violation(place, finding.cause + _suggestion(finding.guess))
+        return Violation(place, finding.cause + hint)
+
+    def _hint(self, finding: _Finding) -> str:
+        if finding.guess is None:
+            return ""
+        word, choices = finding.guess
+        names = list(islice(choices, self._comparisons_left))
+        self._comparisons_left -= len(names)
+        meant = resembling(word, filter(_SHOWABLE.fullmatch, names))
+        return f"; did you mean {show(meant)}?" if meant else ""
 
 
 def _in_file_order(found: list[Violation]) -> list[Violation]:
@@ -112,11 +123,3 @@ def _in_file_order(found: list[Violation]) -> list[Violation]:
         return [int(number) for number in violation.field.rsplit(":", 2)[1:]]
 
     return sorted(dict.fromkeys(found), key=position)
-
-
-def _suggestion(guess: Guess | None) -> str:
-    if guess is None:
-        return ""
-    choices = islice(guess.choices, _MOST_CHOICES)
-    meant = resembling(guess.word, [name for name in choices if _SHOWABLE.fullmatch(name)])
-    return f"; did you mean {show(meant)}?" if meant else ""

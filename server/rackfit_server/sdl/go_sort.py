@@ -138,7 +138,7 @@ class _Sorter:
             state ^= state >> 7
             state ^= (state << 17) % 2**64
             other = state % (1 << length.bit_length()) % length
-            self.swap(start + length // 4 * 2 + offset - 1, start + other)
+            self.swap(start + length // 4 * 2 + offset, start + other)
 
     def heapsort(self, start: int, end: int) -> None:
         keys = self.keys

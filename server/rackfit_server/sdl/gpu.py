@@ -50,7 +50,9 @@ def read_gpu(reader: Reader, resources: Mapping) -> tuple[Processors, Rdma | Non
 
 def _cards(reader: Reader, attributes: Mapping) -> set[str]:
     """An attribute key for each acceptable GPU."""
-    vendors = reader.mapping(attributes, "vendor", required=True)
+    vendors = reader.mapping(attributes, "vendor")
+    if attributes.get("vendor") is None:
+        reader.error(attributes, "vendor", "GPU `attributes` need a `vendor`, such as `{nvidia: }`")
     keys: set[str] = set()
     for name in vendors:
         if name != "nvidia" and not _is_other_vendor(reader, vendors, name):
@@ -96,6 +98,6 @@ def _card(reader: Reader, source: Mapping) -> str:
         card += f"/ram/{gi or 0}Gi"
         if gi is not None and split_size(source["ram"]) != (gi, "Gi"):
             reader.warn(source, "ram", f"{show(source['ram'])} is read as {gi}Gi")
-    if interface := reader.choice(source, "interface", ("pcie", "sxm")):
+    if interface := reader.choice(source, "interface", ("pcie", "sxm"), even_unused=True):
         card += f"/interface/{interface}"
     return card

@@ -40,18 +40,20 @@ def read_placement(
     pricing = reader.mapping(source, "pricing", required=True)
     prices = {}
     for profile in pricing:
-        reader.in_use = profile in profiles_in_use
-        prices[profile] = _price(reader, reader.mapping(pricing, profile, _PRICE_KEYS, True))
+        reader.in_use = in_use = profile in profiles_in_use
+        price = reader.mapping(pricing, profile, _PRICE_KEYS, required=True)
+        reader.in_use = True  # Go reads even the prices that nothing uses.
+        prices[profile] = _price(reader, price, in_use)
     return Placement(attributes, signed_by, pricing, prices)
 
 
-def _price(reader: Reader, source: Mapping) -> Price:
+def _price(reader: Reader, source: Mapping, in_use: bool) -> Price:
     written = reader.text(source, "denom", required=True)
     denom = written.strip()
     if written and not _DENOM.fullmatch(denom):
         reader.error(source, "denom", f"{show(denom)} is not a denomination such as uact")
     amount = reader.amount(source, "amount", parse_price, _PRICE_FORM)
-    if amount is not None and not 0 < amount <= _HIGHEST_PRICE * _ONE:
-        reader.broken_rule(source, "amount", f"`amount` must be above 0, up to {_HIGHEST_PRICE}")
+    if amount == 0 or (in_use and amount and amount > _HIGHEST_PRICE * _ONE):
+        reader.error(source, "amount", f"`amount` must be above 0, up to {_HIGHEST_PRICE}")
     whole, fraction = divmod(amount or 0, _ONE)
     return Price(denom, f"{whole}.{str(fraction).zfill(PRICE_DECIMALS)}")

@@ -1,6 +1,6 @@
 """Typed reads from the YAML tree. A wrong value is noted, and reads as if it were absent."""
 
-from collections.abc import Callable, Collection, Set
+from collections.abc import Callable, Collection
 from typing import Any
 
 from rackfit_server.formats.yaml_tree import Container, Document, Quoted, Repeat, repeated
@@ -22,24 +22,25 @@ class Reader(Findings):
             self._repeats.setdefault(id(repeat.mapping), []).append(repeat)
 
     def mapping(
-        self, parent: Mapping, key: str, known: Set[str] | None = None, required: bool = False
+        self, parent: Mapping, key: str, known: frozenset[str] | None = None, required: bool = False
     ) -> Mapping:
         """A mapping, with a warning for each key that is not `known`. NOTHING if there is none."""
         value = parent.get(key)
         if type(value) is dict:
-            if self._repeats or not (known is None or known >= value.keys()):
+            if self._repeats or not (known is None or known.issuperset(value)):
                 self._check_keys(value, known)
             return value
-        self._unusable(parent, key, "a mapping", required)
+        if value is not None or required:
+            self._unusable(parent, key, "a mapping", required)
         return NOTHING
 
-    def closed_mapping(self, parent: Mapping, key: str, known: Set[str]) -> Mapping:
+    def closed_mapping(self, parent: Mapping, key: str, known: frozenset[str]) -> Mapping:
         """A mapping in which an unknown key is an error, as it is to both of Akash's compilers."""
         value = self.mapping(parent, key)
         self.refuse_unknown_keys(value, known)
         return value
 
-    def refuse_unknown_keys(self, mapping: Mapping, known: Set[str]) -> None:
+    def refuse_unknown_keys(self, mapping: Mapping, known: frozenset[str]) -> None:
         for key in mapping:
             if key not in known:
                 cause = f"unknown key {show(key)} (the keys here are {', '.join(sorted(known))})"
@@ -47,6 +48,8 @@ class Reader(Findings):
 
     def allow_repeats(self, mapping: object) -> list[Repeat]:
         """Let keys repeat in a mapping that is yet to be read. They are left as warnings."""
+        if not self._repeats:
+            return []
         repeats = self._repeats.pop(id(mapping), [])
         self.placed_warnings += map(repeated, repeats)
         return repeats
@@ -56,7 +59,7 @@ class Reader(Findings):
         for repeats in self._repeats.values():
             self.placed_warnings += map(repeated, repeats)
 
-    def mappings(self, parent: Mapping, key: str, known: Set[str]) -> list[Mapping]:
+    def mappings(self, parent: Mapping, key: str, known: frozenset[str]) -> list[Mapping]:
         """A list of mappings, without its null items."""
         items = parent.get(key)
         if type(items) is not list:
@@ -65,7 +68,7 @@ class Reader(Findings):
         found = []
         for index, item in enumerate(items):
             if type(item) is dict:
-                if self._repeats or not known >= item.keys():
+                if self._repeats or not known.issuperset(item):
                     self._check_keys(item, known)
                 found.append(item)
             elif item is not None:
@@ -75,7 +78,9 @@ class Reader(Findings):
     def text(self, parent: Mapping, key: str, required: bool = False) -> str:
         """A scalar exactly as written, or "" if there is none."""
         value = parent.get(key)
-        if isinstance(value, str) and value:
+        if type(value) is str:
+            return value
+        if type(value) is Quoted and value:
             return str(value)
         if value is not None or required:
             self._unusable(parent, key, "a single value", required)
@@ -97,17 +102,26 @@ class Reader(Findings):
                     self.error(items, index, cause)
         return found
 
-    def choice(self, parent: Mapping, key: str, choices: Collection[str]) -> str:
+    def choice(
+        self, parent: Mapping, key: str, choices: Collection[str], even_unused: bool = False
+    ) -> str:
         """One of some lower-case words, written in any case, or ""."""
-        text = self.text(parent, key)
-        return text and self.word(parent, key, text, choices)
+        text = self.text(parent, key) if key in parent else ""
+        return text and self.word(parent, key, text, choices, even_unused)
 
-    def word(self, at: Container, key: str | int, text: str, choices: Collection[str]) -> str:
+    def word(
+        self,
+        at: Container,
+        key: str | int,
+        text: str,
+        choices: Collection[str],
+        even_unused: bool = False,
+    ) -> str:
         word = text.strip().lower()
         if word in choices:
             return word
-        cause = f"{show(text)} is not one of {', '.join(choices)}"
-        self.broken_rule(at, key, cause, Guess(text, choices))
+        note = self.error if even_unused else self.broken_rule
+        note(at, key, f"{show(text)} is not one of {', '.join(choices)}", Guess(text, choices))
         return ""
 
     def flag(self, parent: Mapping, key: str) -> bool:
@@ -126,11 +140,10 @@ class Reader(Findings):
     ) -> int:
         """A whole number, or 0 if there is none."""
         value = parent.get(key)
-        if type(value) is Quoted:
-            self.error(parent, key, f"{show(key)} must be a number, without quotes")
-            return 0
         if type(value) is not str:
-            if value is not None or required:
+            if type(value) is Quoted:
+                self.error(parent, key, f"{show(key)} must be a number, without quotes")
+            elif value is not None or required:
                 self._unusable(parent, key, "a number", required)
             return 0
         number = parse_number(value)
@@ -157,7 +170,7 @@ class Reader(Findings):
             self.error(parent, key, f"{show(key)} must be {example}, not {show(text)}")
         return amount
 
-    def _check_keys(self, mapping: Mapping, known: Set[str] | None) -> None:
+    def _check_keys(self, mapping: Mapping, known: frozenset[str] | None) -> None:
         self.placed_errors += map(repeated, self._repeats.pop(id(mapping), ()))
         if known is not None:
             for key in mapping:

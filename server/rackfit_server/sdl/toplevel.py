@@ -66,7 +66,7 @@ def read_sdl(reader: Reader) -> Sdl:
     profiles_in_use = {each.profile for each in deployed}
 
     sdl = Sdl(v2_1, [], {}, {}, {})
-    exposes = Exposes(reader, root)
+    exposes = Exposes(reader, root, services)
     for name in services:
         reader.in_use = in_doubt or name in copies
         if not reader.in_use:

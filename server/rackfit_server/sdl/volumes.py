@@ -44,7 +44,8 @@ def read_volumes(reader: Reader, resources: Mapping) -> list[Volume]:
             reader.error(source, "name", f"two volumes are named {show(name)}")
         volumes[name] = _volume(reader, source, name)
     # Go's comparison calls tied volumes each less than the other, which reverses them.
-    return sorted([*volumes.values()][::-1], key=_order)
+    backwards = reversed(volumes.values())
+    return sorted(backwards, key=_order)
 
 
 def _order(volume: Volume) -> tuple[int, bool, bool, str]:
@@ -62,7 +63,7 @@ def _attributes(reader: Reader, volume: Mapping) -> tuple[Attribute, ...]:
     source = reader.closed_mapping(volume, "attributes", _ATTRIBUTE_KEYS)
     if source is NOTHING:
         return ()
-    kind = reader.choice(source, "class", _CLASSES)
+    kind = reader.choice(source, "class", _CLASSES, even_unused=True)
     written = reader.text(source, "persistent").strip().lower() or "false"
     persistent = BOOLEANS.get(written)
     # Go looks for the words true and false before it reads yes and no, so those skip its checks.
