@@ -23,7 +23,7 @@ async def awaiting(client: rackfit.AsyncClient) -> None:
 """
 
 
-def test_a_typed_program_is_checked():
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "-c", PROGRAM]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
+def test_a_typed_program_is_checked(tmp_path):
+    command = [sys.executable, "-m", "mypy", "--strict", "-c", PROGRAM]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
