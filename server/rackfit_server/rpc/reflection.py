@@ -1,6 +1,6 @@
 """gRPC reflection over the stubs' private descriptor pool."""
 
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from functools import cache
 from typing import Any
 
@@ -21,8 +21,18 @@ def reflection_servicers(
     described = [*services, *own]
     for file in (error_details_pb2.DESCRIPTOR, status_pb2.DESCRIPTOR, *(s.file for s in described)):
         _share(file)
-    servicer = reflection.aio.ReflectionServicer([s.full_name for s in described], POOL)
+    servicer = _EitherVersion([service.full_name for service in described])
     return [(service, servicer) for service in own]
+
+
+class _EitherVersion:
+    def __init__(self, names: list[str]) -> None:
+        self._alpha = reflection.aio.ReflectionServicer(names, POOL)
+
+    def ServerReflectionInfo(self, requests: AsyncIterator[Any], context: Any) -> Any:
+        as_alpha = reflection_pb2.ServerReflectionRequest.FromString
+        converted = (as_alpha(request.SerializeToString()) async for request in requests)
+        return self._alpha.ServerReflectionInfo(converted, context)
 
 
 @cache
