@@ -25,7 +25,8 @@ def inventory(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(inventory):
-    with running_server("--inventory", f"file={inventory}", "--stale-after", "3") as started:
+    flags = "--inventory", f"file={inventory}", "--stale-after", "3"
+    with running_server(*flags, ready=False) as started:
         yield started
 
 
@@ -118,5 +119,5 @@ def test_an_agent_cannot_report_into_a_files_cluster(server):
     command = [RACKFIT, "agent", "--once", "--server", server.address, "--cluster"]
     refused = subprocess.run([*command, "file"], capture_output=True, text=True, check=False)
     assert (refused.returncode, refused.stdout) == (2, "")
-    assert "'file'" in refused.stderr
+    assert "has one source" in refused.stderr
     assert subprocess.run([*command, "once"], capture_output=True, check=False).returncode == 0
