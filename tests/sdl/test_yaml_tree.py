@@ -31,6 +31,11 @@ def test_places():
     assert document.place(user["é"], 1) == "f:2:10"
 
 
+def test_places_in_a_later_document_and_under_an_aliased_key():
+    _, document = read("a: 1\n---\n---\nname: &k b\n*k : [c]")
+    assert document.place(document.root, "b") == document.place(document.root["b"]) == "f:5:6"
+
+
 def test_own_keys_win_then_the_first_merged():
     (document,) = read("{<<: [{a: 1, b: 1}, {b: 2, c: 2}], a: 0}")
     assert document.root == {"a": "0", "b": "1", "c": "2"}
@@ -42,7 +47,7 @@ def test_empty_documents_are_skipped():
 
 def test_repeats_can_be_left_to_the_caller():
     (document,) = read("a: 1\na: 2", allow_repeats=True)
-    assert document.repeats == [({"a": "2"}, "a", "1", "f:2:1", 1)]
+    assert document.repeats == [({"a": "2"}, "a", "1", "f:2:1")]
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,13 @@ An alias gives the very object that its anchor names, so treat the tree as read-
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from functools import cached_property
+from itertools import count
+from typing import Any, NamedTuple
 
 import yaml
 from yaml import (
     AliasEvent,
-    DocumentEndEvent,
     MappingEndEvent,
     MappingStartEvent,
     ScalarEvent,
@@ -22,6 +23,7 @@ from yaml import (
 from yaml._yaml import CParser
 
 from rackfit._errors import InvalidRequestError, Violation
+from rackfit_server.formats.yaml_places import Position, Written, find_places
 
 Container = dict[str, Any] | list[Any]
 
@@ -31,6 +33,8 @@ _SLIPS = {
     "\xa0": "replace the no-break space on or above this line with a plain one",
     "```": "remove the Markdown fence",
 }
+_ODD_KEYS = frozenset({None, "<<"})
+_NO_ANCHOR = "no anchor ends before this alias; put text that starts with * in quotes"
 _TOO_DEEP = "nesting is over the limit of {} levels"
 
 
@@ -56,79 +60,85 @@ class Repeat(NamedTuple):
     earlier: Any
     """The value that it replaced."""
     place: str
-    first_line: int
 
 
-class _Mark(Protocol):
-    line: int
-    column: int
+class _MergeKey:
+    """Holds the place of one `<<` in a mapping until the mapping ends."""
+
+    def __init__(self, mark: Any) -> None:
+        self.mark = mark
 
 
 class Document:
     """One document: its `root`, and where each part of it was written."""
 
-    def __init__(self, filename: str) -> None:
+    def __init__(self, filename: str, data: bytes, number: int) -> None:
         self.filename = filename
         self.root: Any = None
         self.repeats: list[Repeat] = []
-        # By id: where a container starts, its children (keys and values by turns), their starts.
-        self._sources: dict[int, tuple[_Mark, list[Any], list[_Mark]]] = {}
-        self._keys: dict[int, dict[str, int]] = {}
+        self._data = data
+        self._number = number
+        self._containers: list[Container] = []
+        self._unmerged: set[int] = set()
+        self._merged_from: dict[tuple[int, str], dict[str, Any]] = {}
 
     def place(
         self, container: Container, key: str | int | None = None, *, of_key: bool = False
     ) -> str:
         """`file:line:column` of `container[key]` or its key; of the container if it has none."""
-        if id(container) not in self._sources:
-            return f"{self.filename}:1:1"
-        start, children, marks = self._sources[id(container)]
+        while isinstance(key, str) and (id(container), key) in self._merged_from:
+            container = self._merged_from[id(container), key]
+        written = self._written.get(id(container))
+        if written is None:
+            return self._at(Position(1, 1))
         if isinstance(key, int):
-            return self._at(marks[key])
-        if key not in container:
-            return self._at(start)
-        if id(container) not in self._keys:
-            self._keys[id(container)] = {name: 2 * n for n, name in enumerate(children[::2])}
-        return self._at(marks[self._keys[id(container)][str(key)] + (not of_key)])
+            return self._at(written.children[key])
+        if key is None or key not in written.keys:
+            return self._at(written.start)
+        return self._at(written.children[written.keys[key][-1] + (not of_key)])
+
+    def fault(self, repeat: Repeat) -> Violation:
+        """The fault that a repeated key is."""
+        _, children, keys = self._written[id(repeat.mapping)]
+        first = children[keys[repeat.key][0]]
+        return Violation(repeat.place, f"this key is already set on line {first.line}")
 
     def merge(self, mapping: dict[str, Any], base: dict[str, Any]) -> None:
         """Give `mapping` the keys of `base` that it lacks, with their places, as `<<` does."""
-        _, children, marks = self._sources[id(mapping)]
-        _, pairs, places = self._sources[id(base)]
-        for index in range(0, len(pairs), 2):
-            key = pairs[index]
-            if key in base and key not in mapping:
-                mapping[key] = base[key]
-                children += (key, base[key])
-                marks += places[index : index + 2]
+        for key, value in base.items():
+            if key not in mapping:
+                mapping[key] = value
+                self._merged_from[id(mapping), key] = base
 
-    def _at(self, mark: _Mark) -> str:
-        return f"{self.filename}:{mark.line + 1}:{mark.column + 1}"
+    @cached_property
+    def _written(self) -> dict[int, Written]:
+        places = find_places(self._data, self._number)
+        return dict(zip(map(id, self._containers), places, strict=True))
 
-    def _refusal(self, mark: _Mark, cause: str) -> InvalidRequestError:
-        return InvalidRequestError.at(self._at(mark), cause)
+    def _at(self, position: Position) -> str:
+        return f"{self.filename}:{position.line}:{position.column}"
 
-    def _unusual_mapping(self, children: list[Any], marks: list[_Mark]) -> dict[str, Any]:
-        """Build a mapping that has merges, repeats or odd keys."""
-        mapping: dict[str, Any] = {}
-        lines: dict[str, int] = {}
-        merged: list[Any] = []
-        for key, value, mark in zip(children[::2], children[1::2], marks[::2], strict=True):
-            if not isinstance(key, str):
-                raise self._refusal(mark, "a key must be text; put this one in quotes")
-            if key == "<<" and type(key) is str:
-                bases = value if isinstance(value, list) else [value]
-                if not all(isinstance(base, dict) for base in bases):
-                    raise self._refusal(mark, "`<<` takes a mapping or a list of mappings")
-                merged += bases
-                continue
-            if key in mapping:
-                self.repeats.append(Repeat(mapping, key, mapping[key], self._at(mark), lines[key]))
-            lines.setdefault(key, mark.line + 1)
-            mapping[key] = value
-        self._sources[id(mapping)] = marks[0], children, marks
-        for base in merged:
-            self.merge(mapping, base)
-        return mapping
+    def _refusal(self, mark: Any, cause: str) -> InvalidRequestError:
+        return InvalidRequestError.at(self._at(Position.of(mark)), cause)
+
+    def _checked_key(self, mapping: dict[str, Any], key: object, mark: Any) -> str | _MergeKey:
+        if not isinstance(key, str):
+            raise self._refusal(mark, "a key must be text; put this one in quotes")
+        if key == "<<" and type(key) is str:
+            self._unmerged.add(id(mapping))
+            return _MergeKey(mark)
+        if key in mapping:
+            self.repeats.append(Repeat(mapping, key, mapping[key], self._at(Position.of(mark))))
+        return key
+
+    def _apply_merges(self, mapping: dict[Any, Any]) -> None:
+        self._unmerged.remove(id(mapping))
+        for key in [key for key in mapping if isinstance(key, _MergeKey)]:
+            value = mapping.pop(key)
+            for base in value if isinstance(value, list) else [value]:
+                if not isinstance(base, dict):
+                    raise self._refusal(key.mark, "`<<` takes a mapping or a list of mappings")
+                self.merge(mapping, base)
 
 
 def read_documents(
@@ -145,9 +155,9 @@ def read_documents(
         )
     data = text.encode(errors="surrogatepass")
     try:
-        for document in _documents(CParser(data), filename, limits):
+        for document in _documents(data, filename, limits):
             if document.repeats and not allow_repeats:
-                raise InvalidRequestError.of([repeated(key) for key in document.repeats[:100]])
+                raise InvalidRequestError.of([*map(document.fault, document.repeats[:100])])
             yield document
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, filename, text, limits) from None
@@ -158,11 +168,6 @@ def read_documents(
         ) from None
     except UnicodeDecodeError:
         raise InvalidRequestError.at(f"{filename}:1:1", "not YAML: a tag is not UTF-8") from None
-
-
-def repeated(repeat: Repeat) -> Violation:
-    """The fault that a repeated key is."""
-    return Violation(repeat.place, f"this key is already set on line {repeat.first_line}")
 
 
 def _syntax_error(
@@ -189,80 +194,73 @@ def _height(value: Any, known: dict[int, int]) -> int:
     return known[id(value)]
 
 
-def _documents(parser: CParser, filename: str, limits: Limits) -> Iterator[Document]:
+def _documents(data: bytes, filename: str, limits: Limits) -> Iterator[Document]:
     # One flat loop: this is most of the time that reading a file takes.
-    document = Document(filename)
-    sources = document._sources
-    anchors: dict[str, tuple[Any, int]] = {}
-    heights: dict[int, int] = {}
-    stack: list[tuple[Any, list[Any], list[_Mark], int]] = []
-    children: list[Any] = []
-    marks: list[_Mark] = []
+    next_event: Any = CParser(data).get_event
     aliased, depth = 0, limits.depth
-    event: Any
+    stack: list[tuple[Any, Any, Any, int]] = []
+    # `slot` says what comes next: a key, a list's item, or the value of the key that it holds.
+    a_key, an_item = object(), object()
+    slot: Any = an_item
+    container: Any
     value: Any
-    next_event = parser.get_event
-    while True:
-        event = next_event()
-        kind = type(event)
-        if kind is ScalarEvent:
-            value = event.value
-            if event.style:
-                value = Quoted(value)
-            elif value in _NULLS and event.tag != "tag:yaml.org,2002:str":
-                value = None
-            if event.anchor:
-                anchors[event.anchor] = value, len(event.value) + 1
-            children.append(value)
-            marks.append(event.start_mark)
-        elif kind is MappingStartEvent or kind is SequenceStartEvent:
-            if len(stack) == depth:
-                raise document._refusal(event.start_mark, _TOO_DEEP.format(depth))
-            stack.append((event, children, marks, aliased))
-            children, marks = [], []
-        elif kind is MappingEndEvent or kind is SequenceEndEvent:
-            value = children
-            if kind is MappingEndEvent:
-                length = len(children)
-                try:
-                    if length == 2:
-                        value = {children[0]: children[1]}
-                    elif length == 4:
-                        value = {children[0]: children[1], children[2]: children[3]}
-                    else:
-                        pairs = iter(children)
-                        value = dict(zip(pairs, pairs))  # noqa: B905 - `strict` is slow
-                except TypeError:
-                    value = {}
-                if 2 * len(value) != length or "<<" in value or None in value:
-                    value = document._unusual_mapping(children, marks)
-            opening, siblings, sibling_marks, aliased_before = stack.pop()
-            start = opening.start_mark
-            sources[id(value)] = start, children, marks
-            if opening.anchor:
-                written = event.end_mark.index - start.index
-                anchors[opening.anchor] = value, written + aliased - aliased_before
-            children, marks = siblings, sibling_marks
-            children.append(value)
-            marks.append(start)
-        elif kind is AliasEvent:
-            if event.anchor not in anchors:
-                cause = "no anchor ends before this alias; put text that starts with * in quotes"
-                raise document._refusal(event.start_mark, cause)
-            value, size = anchors[event.anchor]
-            aliased += size
-            if aliased > limits.aliased:
-                cause = f"aliases expand past the limit of {limits.aliased:,} characters"
-                raise document._refusal(event.start_mark, cause)
-            if len(stack) + _height(value, heights) > depth:
-                raise document._refusal(event.start_mark, _TOO_DEEP.format(depth))
-            children.append(value)
-            marks.append(event.start_mark)
-        elif kind is DocumentEndEvent:
-            document.root = children[0]
-            if document.root is not None:
-                yield document
-            document = Document(filename)
-            sources, anchors, heights, children, marks = document._sources, {}, {}, [], []
-        elif kind is StreamEndEvent:
+    next_event()
+    for number in count():
+        if type(next_event()) is StreamEndEvent:
             return
+        document = Document(filename, data, number)
+        opened, unmerged = document._containers, document._unmerged
+        anchors: dict[str, tuple[Any, int]] = {}
+        heights: dict[int, int] = {}
+        container = []
+        while True:
+            event = next_event()
+            kind = type(event)
+            if kind is ScalarEvent:
+                value = event.value
+                if event.style:
+                    value = Quoted(value)
+                elif value in _NULLS and event.tag != "tag:yaml.org,2002:str":
+                    value = None
+                if event.anchor:
+                    anchors[event.anchor] = value, len(event.value) + 1
+                if slot is a_key and value not in container and value not in _ODD_KEYS:
+                    slot = value
+                    continue
+            elif kind is MappingStartEvent or kind is SequenceStartEvent:
+                if len(stack) == depth:
+                    raise document._refusal(event.start_mark, _TOO_DEEP.format(depth))
+                stack.append((event, container, slot, aliased))
+                container, slot = ({}, a_key) if kind is MappingStartEvent else ([], an_item)
+                opened.append(container)
+                continue
+            elif kind is MappingEndEvent or kind is SequenceEndEvent:
+                value, closing = container, event
+                if unmerged and id(value) in unmerged:
+                    document._apply_merges(value)
+                event, container, slot, aliased_before = stack.pop()
+                if event.anchor:
+                    written = closing.end_mark.index - event.start_mark.index
+                    anchors[event.anchor] = value, written + aliased - aliased_before
+            elif kind is AliasEvent:
+                if event.anchor not in anchors:
+                    raise document._refusal(event.start_mark, _NO_ANCHOR)
+                value, size = anchors[event.anchor]
+                aliased += size
+                if aliased > limits.aliased:
+                    cause = f"aliases expand past the limit of {limits.aliased:,} characters"
+                    raise document._refusal(event.start_mark, cause)
+                if len(stack) + _height(value, heights) > depth:
+                    raise document._refusal(event.start_mark, _TOO_DEEP.format(depth))
+            else:
+                break
+            if slot is an_item:
+                container.append(value)
+            elif slot is a_key:
+                slot = document._checked_key(container, value, event.start_mark)
+            else:
+                container[slot] = value
+                slot = a_key
+        if container[0] is not None:
+            document.root = container[0]
+            yield document

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from rackfit_server.formats.yaml_tree import Container, Document, Quoted, Repeat, repeated
+from rackfit_server.formats.yaml_tree import Container, Document, Quoted, Repeat
 from rackfit_server.sdl.findings import NOTHING, Findings, Guess, show
 from rackfit_server.sdl.scalars import BOOLEANS, parse_number
 
@@ -51,13 +51,13 @@ class Reader(Findings):
         if not self._repeats:
             return []
         repeats = self._repeats.pop(id(mapping), [])
-        self.placed_warnings += map(repeated, repeats)
+        self.placed_warnings += map(self.document.fault, repeats)
         return repeats
 
     def allow_other_repeats(self) -> None:
         """Warn of the repeats in mappings that nothing has read."""
         for repeats in self._repeats.values():
-            self.placed_warnings += map(repeated, repeats)
+            self.placed_warnings += map(self.document.fault, repeats)
 
     def mappings(self, parent: Mapping, key: str, known: frozenset[str]) -> list[Mapping]:
         """A list of mappings, without its null items."""
@@ -171,7 +171,7 @@ class Reader(Findings):
         return amount
 
     def _check_keys(self, mapping: Mapping, known: frozenset[str] | None) -> None:
-        self.placed_errors += map(repeated, self._repeats.pop(id(mapping), ()))
+        self.placed_errors += map(self.document.fault, self._repeats.pop(id(mapping), ()))
         if known is not None:
             for key in mapping:
                 if key not in known:
