@@ -121,6 +121,8 @@ def test_grpcurl_lists_and_describes_every_service_and_method(server):
         assert f"{service} is a service" in grpcurl(server, "describe", service)
         method = grpcurl(server, "list", service).split()[0]
         assert f"{method} is a method" in grpcurl(server, "describe", method)
+    assert "is a field" in grpcurl(server, "describe", "rackfit.v1.FitRequest.sdl")
+    assert "not found" in grpcurl(server, "describe", "rackfit.v1.InventoryService.Missing")
     assert "SERVING" in grpcurl(server, "grpc.health.v1.Health/Check")
 
 

@@ -27,12 +27,25 @@ def reflection_servicers(
 
 class _EitherVersion:
     def __init__(self, names: list[str]) -> None:
-        self._alpha = reflection.aio.ReflectionServicer(names, POOL)
+        self._alpha = reflection.aio.ReflectionServicer(names, _PoolWithMembers())
 
     def ServerReflectionInfo(self, requests: AsyncIterator[Any], context: Any) -> Any:
         as_alpha = reflection_pb2.ServerReflectionRequest.FromString
         converted = (as_alpha(request.SerializeToString()) async for request in requests)
         return self._alpha.ServerReflectionInfo(converted, context)
+
+
+class _PoolWithMembers:
+    """protobuf's pool finds no file for a method's name, which `grpcurl describe` asks for."""
+
+    def FindFileContainingSymbol(self, name: str) -> Any:
+        try:
+            return POOL.FindFileContainingSymbol(name)
+        except KeyError:
+            return POOL.FindFileContainingSymbol(name.rpartition(".")[0])
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(POOL, name)
 
 
 @cache
