@@ -8,7 +8,7 @@ import yaml
 
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import Node
 from rackfit_proto.rackfit.v1.cluster_pb2 import OUT_OF_SERVICE_CAUSE_CORDONED
-from rackfit_server.sources.kubernetes import api
+from rackfit_server.sources.kubernetes import api, kubeconfig
 from rackfit_server.sources.kubernetes.dump import read_dump
 from rackfit_server.sources.kubernetes.settings import KubernetesSettings
 from tests.kubernetes.helpers import GPU, Proxy, figures, following, pools, skus, until
@@ -193,6 +193,31 @@ async def test_labels_are_kept_with_the_documented_verbs(kube):
         kube.patch("Node", "a", {"spec": {"unschedulable": True}})
         await until(lambda: "akash.network" not in akash_labels(kube, "a"))
         assert seen.notes == ["private: left out by exclude_nodes"]
+
+
+async def test_a_pod_uses_its_service_account(kube, tmp_path, monkeypatch):
+    config = json.loads(account(kube, "inside", ("", "nodes pods", "list watch")).read_text())
+    (tmp_path / "token").write_text(config["users"][0]["user"]["token"])
+    (tmp_path / "namespace").write_text("default")
+    (tmp_path / "ca.crt").symlink_to(config["clusters"][0]["cluster"]["certificate-authority"])
+    monkeypatch.setattr(kubeconfig, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(kube.port))
+    kube.create(node("a"))
+    async with following(None) as seen:
+        assert (list(seen.nodes), seen.source.origin) == (["a"], kube.url)
+
+
+async def test_a_token_from_an_exec_plugin(kube, tmp_path):
+    config = json.loads(kube.kubeconfig.read_text())
+    reply = json.dumps({"status": config["users"][0]["user"]})
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "echo", "args": [reply]}
+    config["users"][0]["user"] = {"exec": plugin}
+    (tmp_path / "config").write_text(json.dumps(config))
+    kube.create(node("a"))
+    async with following(tmp_path / "config") as seen:
+        assert list(seen.nodes) == ["a"]
 
 
 async def test_it_only_reads_unless_asked(kube):

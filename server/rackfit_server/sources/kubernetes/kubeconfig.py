@@ -6,7 +6,12 @@ from urllib.parse import urlsplit
 
 import msgspec
 import yaml
-from lightkube.config.kubeconfig import DEFAULT_KUBECONFIG, KubeConfig, SingleConfig
+from lightkube.config.kubeconfig import (
+    DEFAULT_KUBECONFIG,
+    SERVICE_ACCOUNT,
+    KubeConfig,
+    SingleConfig,
+)
 from lightkube.config.models import User
 from lightkube.core.exceptions import ConfigError
 
@@ -21,7 +26,7 @@ def load_config(settings: KubernetesSettings) -> SingleConfig:
     paths = [settings.kubeconfig] if settings.kubeconfig else [Path(path) for path in named]
     if not paths and not settings.context and "KUBERNETES_SERVICE_HOST" in os.environ:
         try:
-            return _choose(KubeConfig.from_service_account(), None)
+            return _choose(KubeConfig.from_service_account(SERVICE_ACCOUNT), None)
         except (ConfigError, KeyError, OSError) as error:
             raise InvalidRequestError(
                 f"the pod's service account cannot be read: {error}"

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from rackfit._errors import InvalidRequestError
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import Cluster, Node
 from rackfit_proto.rackfit.v1.cluster_pb2 import NodeDetail
 from rackfit_server.inventory.model import Inventory, NodeUpdate
@@ -57,9 +56,8 @@ class ClusterView:
             return Capacity.of(item)
         if isinstance(item, objects.PersistentVolume):
             return Volume.of(item)
-        if isinstance(item, objects.StorageClass):
-            return item
-        raise InvalidRequestError(f"{type(item).__name__} is not a kind that is read")
+        assert isinstance(item, objects.StorageClass)
+        return item
 
     def put(self, kind: Kind, key: str, digest: Digest) -> None:
         held = self._digests[kind]
