@@ -1,0 +1,68 @@
+"""Stores that a server of format 1 wrote. Every later version must open them whole."""
+
+import json
+import shutil
+from base64 import b64decode
+from pathlib import Path
+
+import pytest
+
+import rackfit
+from rackfit_proto.rackfit.v1.service_pb2 import GetClusterResponse
+from tests.support.server import running_server
+
+FIXTURES = Path(__file__).with_name("fixtures") / "format-1"
+UNKNOWN_FIELD = b"\xba\x3e\x05later"
+
+
+@pytest.fixture(params=["sqlite", "etcd"])
+def stored(request, tmp_path):
+    """The arguments that serve a copy, and what the server that wrote it answered."""
+    folder, args = FIXTURES / request.param, ["--no-host"]
+    if request.param == "sqlite":
+        shutil.copy(folder / "rackfit.db", tmp_path)
+    else:
+        etcd = request.getfixturevalue("etcd")
+        for key, value in json.loads((folder / "keys.json").read_text()).items():
+            etcd.ctl("put", b64decode(key), typed=b64decode(value))
+        args += ["--store", etcd.url("fixture")]
+    answers = [GetClusterResponse.FromString(file.read_bytes()) for file in folder.glob("*.pb")]
+    return args, {answer.header.cluster_name: answer for answer in answers}
+
+
+def test_it_opens_whole_and_takes_writes(stored, tmp_path):
+    args, answers = stored
+    with (
+        running_server(*args, data=tmp_path) as server,
+        rackfit.Client(server.address, cluster_name="eu/west") as client,
+    ):
+        names = [each.header.cluster_name for each in client.list_clusters().clusters]
+        assert names == [*sorted(answers), "large"] == ["empty", "eu/west", "large"]
+        (staged,) = client.get_cluster(cluster_name="large").cluster.nodes
+        assert len(staged.resources.cpu.info[0].id) == 124_000
+        with client.mirror() as mirror:
+            # This one's time to live ran out long ago. The confirmed ones have none.
+            mirror.wait(lambda: "held" not in mirror.snapshot().reservations)
+        for name, answer in answers.items():
+            found = client.get_cluster(cluster_name=name)
+            assert found.header.epoch == answer.header.epoch
+            assert found.header.revision == answer.header.revision + 2 * (name == "eu/west")
+            assert found.cluster == answer.cluster
+            assert found.info == answer.summary.info
+            assert list(found.details.values()) == list(answer.details)
+            assert found.reservations == {each.reservation_id: each for each in answer.reservations}
+
+        west = client.get_cluster()
+        assert list(west.nodes) == ["zürich-1", "a100", "last"]
+        for message in (west.cluster, west.nodes["zürich-1"], west.details["a100"]):
+            assert message.SerializeToString().endswith(UNKNOWN_FIELD)
+        assert west.info.terms.overcommit.cpu == 2
+        assert client.fit(gpu=4).groups[0].verdict == rackfit.VERDICT_NO_FIT
+        assert client.release("job/1")
+        assert client.reserve("new", gpu=7).fit.verdict == rackfit.VERDICT_FITS
+        before = client.get_cluster()
+
+    with running_server(*args, data=tmp_path) as server, rackfit.Client(server.address) as client:
+        after = client.get_cluster(cluster_name="eu/west")
+        assert (after.header, after.reservations) == (before.header, before.reservations)
+        assert sorted(after.reservations) == ["job/2", "new"]
