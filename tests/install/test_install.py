@@ -1,0 +1,122 @@
+"""rackfit as a stranger installs it: outside the checkout, in a clean environment, with no extra.
+
+These tests download packages. They share one environment, and one compile of the kernel.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.support.outside import ROOT, program
+from tests.support.server import running_server
+
+pytestmark = pytest.mark.timeout(600)
+
+CONSUMER = Path(__file__).with_name("consumer.py")
+AKASH_SDK = "akash==0.6.0"
+
+
+def run(*command, cwd, **env):
+    done = subprocess.run(
+        command, cwd=cwd, env={**os.environ, **env}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+class Home:
+    def __init__(self, folder):
+        self.folder = folder
+        self.python = folder / "venv/bin/python"
+        self.rackfit = folder / "venv/bin/rackfit"
+        self.env = {"NUMBA_CACHE_DIR": str(folder / "kernel"), "PYTHONPATH": ""}
+        venv.create(folder / "venv", with_pip=True, symlinks=True)
+        shutil.copy(CONSUMER, folder)
+
+    def run(self, *command):
+        return run(*command, cwd=self.folder, **self.env)
+
+    def pip(self, *args):
+        return self.run(self.python, "-m", "pip", "--disable-pip-version-check", *args)
+
+    def serves_and_fits(self):
+        example = shutil.copy(ROOT / "examples/cluster.yaml", self.folder)
+        options = {"program": self.rackfit, "cwd": self.folder, "env": self.env}
+        with running_server("--inventory", example, **options) as server:
+            node, fits = self.run(self.python, CONSUMER.name, server.address).split()
+            printed = self.run(self.rackfit, "fit", "--gpu", "1", "--server", server.address)
+        assert fits == "True"
+        assert node in printed
+        where = self.run(self.python, "-c", "import rackfit_server as s; print(s.__file__)")
+        assert Path(where).is_relative_to(self.folder)
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """A repository of the working tree's files, so that uncommitted changes are tested too."""
+    folder = tmp_path_factory.mktemp("repository")
+    git = [program("git"), "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    run(*git, "init", cwd=folder)
+    run(*git, "--work-tree", ROOT, "add", "--all", cwd=folder)
+    run(*git, "commit", "--no-gpg-sign", "--no-verify", "--message", "Snapshot", cwd=folder)
+    run(*git, "checkout", "--", ".", cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory, repository):
+    home = Home(tmp_path_factory.mktemp("home"))
+    home.pip("wheel", "--no-deps", "--wheel-dir", "dist", repository)
+    [wheel] = (home.folder / "dist").iterdir()
+    home.pip("install", "--no-compile", "--constraint", ROOT / "constraints.txt", wheel)
+    return home
+
+
+def test_the_wheel_serves_and_answers_a_fit(home):
+    installed = home.pip("list").lower()
+    assert not any(extra in installed for extra in ("lightkube", "aetcd", "betterproto", "pytest"))
+    home.serves_and_fits()
+
+
+@pytest.mark.parametrize(
+    ("flags", "extra"), [(["--kubernetes"], "kubernetes"), (["--store=etcd://127.0.0.1:1"], "etcd")]
+)
+def test_a_missing_extra_is_named(home, flags, extra):
+    command = [home.rackfit, "serve", "--listen=127.0.0.1:0", *flags]
+    env = {**os.environ, **home.env, "KUBECONFIG": str(home.folder / "none")}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 2
+    assert f"rackfit[{extra}]" in done.stderr
+
+
+def test_a_git_url_serves_and_answers_a_fit(home, repository):
+    home.pip("uninstall", "--yes", "rackfit")
+    assert not home.rackfit.exists()
+    home.pip("install", f"git+{repository.as_uri()}")
+    home.serves_and_fits()
+
+
+def test_a_typed_consumer_passes_mypy(home):
+    mypy = [sys.executable, "-m", "mypy", "--strict", "--python-executable", home.python]
+    assert "no issues" in home.run(*mypy, CONSUMER.name)
+
+
+@pytest.mark.parametrize("order", [("akash", "rackfit"), ("rackfit", "akash")])
+def test_it_loads_beside_the_akash_sdk(home, order):
+    home.pip("install", "--no-compile", AKASH_SDK)
+    uses = {
+        "akash": "import akash\n"
+        "from akash.proto.akash.inventory.v1.node_pb2 import Node as Theirs\n",
+        "rackfit": "import rackfit\nfrom rackfit import Node as Ours\n",
+    }
+    exchange = """
+assert Ours.DESCRIPTOR.full_name == Theirs.DESCRIPTOR.full_name
+assert rackfit.fit_request(cpu=1, budget=1.5).budget.nanos == 500_000_000
+print(Theirs.FromString(Ours(name="gpu-1").SerializeToString()).name)
+"""
+    assert home.run(home.python, "-c", "".join(map(uses.get, order)) + exchange) == "gpu-1\n"
