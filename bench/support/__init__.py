@@ -1,0 +1,1 @@
+"""Workloads and servers that several benchmarks use."""
