@@ -13,6 +13,7 @@ from rackfit_server.app.addresses import Address
 from rackfit_server.app.config_file import read_config
 from rackfit_server.app.settings import ClusterSettings, Settings, with_flags
 from rackfit_server.cli.serve import serve
+from tests.support.outside import ROOT
 
 CLEAN = """\
 listen: 127.0.0.1:9000
@@ -80,13 +81,18 @@ def test_other_ways_to_save_it_give_the_same_settings(read, text):
     assert read(text) == read(CLEAN)
 
 
+def test_the_manuals_example_is_read_and_its_table_has_every_key(read):
+    manual = (ROOT / "docs/operations.md").read_text()
+    assert len(read(manual.split("```yaml")[1].split("```")[0]).clusters) == 3
+    for key in (*Settings.__struct_fields__, *ClusterSettings.__struct_fields__):
+        assert f"\n| `{key}` |" in manual
+    for option in serve.params:
+        assert option.opts[0] in manual
+
+
 @pytest.mark.parametrize("value", ["", "{}", "true"])
 def test_kubernetes_needs_no_settings(read, value):
     assert read(f"clusters:\n  a:\n    kubernetes: {value}\n").clusters["a"].kubernetes
-
-
-def test_an_empty_file_gives_the_defaults(read):
-    assert read("# nothing yet\n") == Settings()
 
 
 @pytest.mark.parametrize(
@@ -110,6 +116,9 @@ def test_an_empty_file_gives_the_defaults(read):
         ("access: {public_reads: maybe}", "access.public_reads: expected true or false"),
         ("log: {level: loud}", "log.level: expected one of 'debug'"),
         ("listen: a\n---\nlisten: b", "2 documents"),
+        ("# nothing yet", "holds no settings"),
+        ("tls: {client_ca: }", "tls.client_ca: expected a path, found nothing"),
+        ("store: ''", "store: is empty"),
         ("listen: [", "rackfit.yaml:"),
     ],
 )

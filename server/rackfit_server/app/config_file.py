@@ -25,10 +25,11 @@ def read_config(kind: type[S], path: Path) -> S:
     """Keys may be in any case, with `-` or `_`. Relative paths start at the file's folder."""
     name = display_name(path)
     documents = parse_documents(read_text(path, CONFIG_BYTES), name)
-    if len(documents) > 1:
-        raise InvalidRequestError.at(name, f"holds {len(documents)} documents; a config is one")
+    if len(documents) != 1:
+        cause = f"holds {len(documents)} documents; a config is one"
+        raise InvalidRequestError.at(name, cause if documents else "holds no settings")
     reader = _Reader(name, path.parent)
-    settings: S = reader.read(inspect.type_info(kind), documents[0] if documents else {}, ())
+    settings: S = reader.read(inspect.type_info(kind), documents[0], ())
     return settings
 
 
@@ -59,9 +60,11 @@ class _Reader:
                     raise expected(f"one of {', '.join(map(repr, choices))}", value)
                 return word
             case inspect.CustomType(cls=message) if issubclass(message, Message):
-                return to_message(message, value, self._filename, path=steps)
+                return to_message(
+                    message, {} if value is None else value, self._filename, path=steps
+                )
             case inspect.CustomType():
-                if not (written := values.text(value)) or "\0" in written:
+                if value is None or not (written := values.text(value)) or "\0" in written:
                     raise expected("a path", value)
                 return self._folder / os.path.expanduser(written)  # noqa: PTH111
             case inspect.BoolType():
@@ -96,7 +99,9 @@ class _Reader:
                 raise BadValueError(_misplaced(key, kind) or unknown_key(key, names))
             if field.name in given:
                 raise BadValueError(f"{field.name} is given twice")
-            if item is not None or isinstance(_required(field.type), inspect.StructType):
+            # A path left blank must not quietly turn off TLS or tokens, so that is read too.
+            read_if_blank = inspect.StructType | inspect.CustomType
+            if item is not None or isinstance(_required(field.type), read_if_blank):
                 given[field.name] = self.read(field.type, item, (*steps, key))
         if missing := [name for name in needed if name not in given]:
             raise BadValueError(f"{missing[0]} is missing")

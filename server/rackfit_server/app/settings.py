@@ -92,6 +92,8 @@ class Settings(Struct, frozen=True):
             raise InvalidRequestError.at("stale_after", "must be over 0 seconds, and up to 30 days")
         if not 1 <= self.searches <= _MOST_SEARCHES:
             raise InvalidRequestError.at("searches", f"must be from 1 to {_MOST_SEARCHES}")
+        if self.store == "":
+            raise InvalidRequestError.at("store", "is empty; leave it out to use SQLite")
         for name in self.clusters:
             check_name(name, f"the cluster name {name[:80]!r}")
 
