@@ -12,6 +12,7 @@ from rackfit_proto.rackfit.v1.cluster_pb2 import NodeDetail
 from rackfit_proto.rackfit.v1.demand_pb2 import Toleration
 from rackfit_server import limits
 from rackfit_server.fit.skus import Sku
+from rackfit_server.inventory.checks import TAINT_EFFECTS
 
 _ARCHITECTURES = {"": "amd64", "x86_64": "amd64", "aarch64": "arm64"}
 _GPU_RESOURCE = re.compile(r"nvidia\.com/(gpu|gpu\.shared|mig-\d.*)|amd\.com/gpu")
@@ -130,7 +131,7 @@ def read_tolerances(tolerations: Sequence[Toleration]) -> tuple[Tolerance, ...]:
             raise InvalidRequestError.at(f"tolerations[{index}].operator", "give Equal or Exists")
         if not (each.key or exists):
             raise InvalidRequestError.at(f"tolerations[{index}].key", "only Exists takes no key")
-        if each.effect not in ("", "NoSchedule", "NoExecute", "PreferNoSchedule"):
+        if each.effect and each.effect not in TAINT_EFFECTS:
             raise InvalidRequestError.at(
                 f"tolerations[{index}].effect", "give NoSchedule, NoExecute or nothing"
             )

@@ -43,14 +43,10 @@ def add_reason(
 ) -> Reason:
     reason = fit.reasons.add(code=ReasonCode.ValueType(cause))
     if group and units:
-        names: list[str] = []
-        for unit in sorted(units, key=lambda unit: unit.id):
-            reason.unit_ids.append(unit.id)
-            services = group.services.get(unit.id)
-            if services:
-                reason.services.extend(services)
-            names += services or [f"unit {unit.id}"]
-        message = f"{listed(names)}: {message}"
+        for unit_id in sorted(unit.id for unit in units):
+            reason.unit_ids.append(unit_id)
+            reason.services.extend(group.services.get(unit_id, ()))
+        message = f"{wording.names_of(group, units)}: {message}"
     reason.message = message
     return reason
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from rackfit._quantities import approximate_bytes
 from rackfit_proto.rackfit.v1 import fit_pb2 as code
-from rackfit_server.fit.group import Unit
+from rackfit_server.fit.group import Group, Unit
 from rackfit_server.fit.hosts import Host
 from rackfit_server.fit.kernel import diagnosis, layout
 from rackfit_server.fit.supply import Supply
@@ -52,6 +52,12 @@ def listed(names: Sequence[str], last: str = "and", total: int = 0) -> str:
     if len(shown) < 2:
         return "".join(shown) or "none"
     return f"{', '.join(shown[:-1])} {last} {shown[-1]}"
+
+
+def names_of(group: Group, units: Sequence[Unit]) -> str:
+    """The units' services, or their ids where the request names none."""
+    ids = sorted(unit.id for unit in units)
+    return listed([name for each in ids for name in group.services.get(each) or [f"unit {each}"]])
 
 
 def amount(index: int, value: int) -> str:
@@ -135,7 +141,7 @@ def _no_suitable_node(supply: Supply, unit: Unit, cause: int) -> str:
         case code.REASON_CODE_NO_NODES:
             return "the cluster has no nodes"
         case code.REASON_CODE_NO_SUCH_GPU:
-            present = sorted({str(sku) for host in _hosts(supply) for sku in host.skus})
+            present = sorted({str(sku) for host in hosts_of(supply) for sku in host.skus})
             asked = (
                 f"no node has {_asked_gpus(unit)}" if selector.alternatives else "no node has a GPU"
             )
@@ -146,14 +152,14 @@ def _no_suitable_node(supply: Supply, unit: Unit, cause: int) -> str:
             asked = listed([f"{key} {value}" for key, value in sorted(selector.cpu)])
             return f"no suitable node has a CPU with {asked}"
         case code.REASON_CODE_NO_NODE_WITH_CLASS:
-            present = sorted({name for host in _hosts(supply) for name in host.classes})
+            present = sorted({name for host in hosts_of(supply) for name in host.classes})
             asked = listed(sorted(selector.classes))
             others = f"the nodes' classes: {listed(present)}"
             return f"no suitable node has storage class {asked} ({others})"
         case code.REASON_CODE_NO_RDMA:
             return "no suitable node is on an RDMA network"
         case code.REASON_CODE_WRONG_FABRIC:
-            present = sorted({h.network.fabric for h in _hosts(supply) if h.network} - {""})
+            present = sorted({h.network.fabric for h in hosts_of(supply) if h.network} - {""})
             asked = listed(sorted(selector.fabrics))
             return f"no suitable node is on {asked} (the cluster's fabrics: {listed(present)})"
         case code.REASON_CODE_FABRIC_UNKNOWN:
@@ -167,7 +173,7 @@ def _asked_gpus(unit: Unit) -> str:
     return listed([str(sku) for sku in unit.selector.alternatives], "or")
 
 
-def _hosts(supply: Supply) -> Iterator[Host]:
+def hosts_of(supply: Supply) -> Iterator[Host]:
     counts = np.bincount(supply.columns[layout.HOST, : len(supply.nodes)])
     values = supply.traits.values
     return (host for number in np.flatnonzero(counts) if isinstance(host := values[number], Host))

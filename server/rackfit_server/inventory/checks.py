@@ -22,7 +22,7 @@ _PAIR_PATHS = (
     "volumes_attached",
     "volumes_mounted",
 )
-_EFFECTS = ("NoSchedule", "NoExecute", "PreferNoSchedule")
+TAINT_EFFECTS = ("NoSchedule", "NoExecute", "PreferNoSchedule")
 
 
 def check_name(name: str, field: str) -> str:
@@ -112,9 +112,9 @@ def _check_detail(detail: NodeDetail) -> None:
     if len(set(ids)) < len(ids):
         raise InvalidRequestError.at("devices", "two devices have one id")
     for index, taint in enumerate(detail.taints):
-        if taint.effect not in _EFFECTS:
+        if taint.effect not in TAINT_EFFECTS:
             raise InvalidRequestError.at(
-                f"taints[{index}].effect", f"{taint.effect[:80]!r} is not one of {_EFFECTS}"
+                f"taints[{index}].effect", f"{taint.effect[:80]!r} is not one of {TAINT_EFFECTS}"
             )
 
 
