@@ -22,6 +22,7 @@ class Change(NamedTuple):
     removed_reservations: tuple[str, ...] = ()
     pools: bool = False
     info: bool = False
+    """The terms or notes may have changed. The source, with its times, may change at any step."""
 
 
 @dataclass
@@ -54,6 +55,10 @@ class Held:
         self._put(delta.nodes, delta)
         if delta.HasField("shared"):
             self.shared = delta.shared.SerializeToString()
+        if delta.HasField("source"):
+            info = ClusterInfo.FromString(self.info)
+            info.source.CopyFrom(delta.source)
+            self.info = info.SerializeToString()
 
     def _put(self, nodes: Iterable[Node], part: SnapshotChunk | Delta) -> None:
         for node in nodes:

@@ -33,5 +33,5 @@ def save(tmp_path):
 
 @pytest.fixture(scope="package")
 def server():
-    with running_server() as running:
+    with running_server("--no-host") as running:
         yield running

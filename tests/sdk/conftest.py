@@ -12,7 +12,7 @@ def connect(request):
 
 @pytest.fixture(scope="package")
 def server():
-    with running_server() as running:
+    with running_server("--no-host") as running:
         yield running
 
 

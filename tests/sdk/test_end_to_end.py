@@ -143,7 +143,7 @@ def test_across_a_restart_a_pushed_cluster_resumes_and_a_file_resets(connect, tm
                 eventually(lambda: pushed.connected)
                 pushed.wait(client.update_nodes([node("b")], cluster_name="pushed"))
                 assert pushed.snapshot() == client.get_cluster("pushed")
-                filed.wait(lambda: of_file[1:] and "after" in filed.snapshot().nodes)
+                eventually(lambda: list(filed.snapshot().nodes) == ["after"])
     assert [change.reset for change in of_pushed] == [True, False]
     assert of_file[1].reset
 

@@ -188,3 +188,14 @@ def test_a_failing_callback_does_not_stop_the_mirror(connect, caplog):
         with pytest.raises(rackfit.DeadlineExceededError):
             mirror.wait(event(3).header, timeout=0.05)
     assert "ZeroDivisionError" in caplog.text
+
+
+def test_a_watch_carries_the_token_and_does_not_retry_a_wrong_one(connect):
+    def watch(_request, context):
+        sent = dict(context.invocation_metadata())["authorization"]
+        context.abort(grpc.StatusCode.UNAUTHENTICATED, f"not {sent}")
+
+    with scripted_server(Watch=watch) as address:
+        events = connect(address, token="wrong").watch(wait=30)
+        with pytest.raises(rackfit.UnauthenticatedError, match="not Bearer wrong"):
+            next(events)

@@ -34,8 +34,11 @@ def fit_batch(
     results: list[api.FitResponse | RackfitError] = []
     for start in range(0, len(waiting), _BATCH):
         batch = waiting[start : start + _BATCH]
+        # Few requests search at all, so only budgets that the caller chose are added up.
+        chosen = sum(search_time(each) for each in batch if each.HasField("budget"))
+        work = max(chosen, *map(search_time, batch))
         reply: api.FitBatchResponse = yield from client._call(
-            "FitBatch", api.FitBatchRequest(requests=batch), timeout, max(map(search_time, batch))
+            "FitBatch", api.FitBatchRequest(requests=batch), timeout, work
         )
         results += [
             from_code(each.error.code, each.error.message)

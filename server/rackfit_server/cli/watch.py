@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import click
 
-from rackfit import Change, RackfitError, Reservation
+from rackfit import Change, RackfitError, Reservation, Snapshot
 from rackfit._replay import Held, Replay
 from rackfit_server.cli.connection import Connection, connection_options
 from rackfit_server.cli.terminal import warn
@@ -50,28 +50,33 @@ class _Printer:
     def __init__(self) -> None:
         self.replay = Replay()
         self._reservations: dict[str, bytes] = {}
+        self._troubled = False
 
     def print(self, change: Change | None) -> None:
         if change is None:
             return
         held = self.replay.held
         if change.reset:
-            show([*cluster_view(held.snapshot()), ""])
+            snapshot = held.snapshot()
+            show([*cluster_view(snapshot), ""])
         else:
-            show([*self._changed(change, held), ""])
+            snapshot = held.select([*change.nodes, *self._touched(change, held)]).snapshot()
+            show([*self._changed(change, snapshot), ""])
+        self._troubled = bool(words.trouble(snapshot.info.source))
         self._reservations = dict(held.reservations)
 
-    def _changed(self, change: Change, held: Held) -> Iterator[str]:
-        # A reservation changes what is free on the nodes that it held, and on those it now holds.
-        touched = [
+    def _touched(self, change: Change, held: Held) -> list[str]:
+        """The nodes that the changed reservations held, and those that they now hold."""
+        return [
             hold.node
             for name in (*change.reservations, *change.removed_reservations)
             for kept in (self._reservations, held.reservations)
             for hold in Reservation.FromString(kept.get(name, b"")).holds
         ]
-        part = held.select([*change.nodes, *touched]).snapshot()
+
+    def _changed(self, change: Change, part: Snapshot) -> Iterator[str]:
         yield styled(f"{time.strftime('%X')} revision {change.header.revision}", bold=True).text
-        if change.info and (words.trouble(part.info.source) or not part.nodes):
+        if change.info or self._troubled or words.trouble(part.info.source):
             yield from heading(part)
         if change.removed_nodes:
             yield from prose(", ".join(change.removed_nodes), "Removed: ")

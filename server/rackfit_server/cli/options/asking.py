@@ -116,8 +116,7 @@ def _read(path: str, group: str | None) -> list[Ask]:
     from rackfit_server.sdl import compile_sdl
 
     text, name = read_text(path, _FILE_BYTES), display_name(path)
-    documents = parse_documents(text, name)
-    if is_sdl(documents):
+    if is_sdl(parse_documents(text, name, allow_repeats=True)):
         # Compiled here so that faults carry the file's name. Sent as text to name its services.
         compiled = compile_sdl(text, name)
         for warning in compiled.warnings:
@@ -126,7 +125,7 @@ def _read(path: str, group: str | None) -> list[Ask]:
         if group is None or [group] == [each.name for each in groups]:
             return [text]
     else:
-        groups = read_group_specs(documents, name)
+        groups = read_group_specs(parse_documents(text, name), name)
     picked: list[Ask] = [each for each in groups if group in (None, each.name)]
     if not picked:
         names = ", ".join(each.name for each in groups)
