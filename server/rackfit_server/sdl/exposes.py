@@ -52,7 +52,7 @@ class Exposes:
             options = read_http_options(reader, source)
             targets = reader.mappings(source, "to", _TARGET_KEYS)
             copies = (len(targets) or 1) * placements
-            self._entries += copies
+            self._entries += copies or len(targets)
             if self._entries > limits.EXPOSE_ENTRIES:
                 cause = f"over the limit of {limits.EXPOSE_ENTRIES:,} expose entries in all groups"
                 raise reader.refusal(source, None, cause)
