@@ -1,0 +1,42 @@
+"""All the advice for a refused query, from the refusal on, with and without node pools."""
+
+import time
+from pathlib import Path
+
+from bench.harness import Row, best_times, percentile
+from bench.support.workloads import busy_cluster, queries, rdma_queries
+from rackfit_proto.rackfit.v1.advice_pb2 import GroupAdvice
+from rackfit_proto.rackfit.v1.fit_pb2 import VERDICT_NO_FIT
+from rackfit_server import limits
+from rackfit_server.advice.advisor import advise
+from rackfit_server.fit.engine import decide
+from rackfit_server.fit.group import read_group
+from rackfit_server.fit.supply import Supply
+from rackfit_server.formats.pools import read_pools
+from rackfit_server.inventory.model import Inventory
+
+POOLS = Path(__file__).parents[1] / "examples" / "pools.yaml"
+
+
+def run(options):
+    nodes, count = (500, 40) if options.quick else (5000, 600)
+    supply = Supply.of(Inventory(busy_cluster(nodes, options.seed)))
+    specs = [*queries(count, options.seed), *rdma_queries(count // 10, options.seed)]
+    decided = [(group, decide(supply, group)) for group in map(read_group, specs)]
+    refused = [pair for pair in decided if pair[1].verdict == VERDICT_NO_FIT]
+    for label, pools in ("", []), (" and 3 pools", read_pools(POOLS)):
+        answers = {}
+
+        def call(index, pools=pools, answers=answers):
+            # The copy is part of the cost: the server makes one for each call.
+            answers[index] = advice = GroupAdvice()
+            deadline = time.monotonic() + limits.DEFAULT_BUDGET_SECONDS
+            advise(advice, supply.copy(), *refused[index], pools, deadline)
+
+        calls = [lambda index=index: call(index) for index in range(len(refused))]
+        times = [microseconds / 1000 for microseconds in best_times(calls, 0)]
+        helped = sum(bool(each.suggestions or each.growth.add) for each in answers.values())
+        name = f"advice on {nodes:,} nodes{label}"
+        yield Row(f"{name}, median", percentile(times, 0.5), "ms", target="<= 10")
+        yield Row(f"{name}, p99", percentile(times, 0.99), "ms")
+        yield Row(f"{name}, refusals with a way out", 100 * helped / len(refused), "%")

@@ -1,0 +1,140 @@
+"""The cheapest numbers of machines that a test accepts, by branch and bound.
+
+The test must be monotone: more machines never hurt. Sums only prune; the test alone accepts.
+"""
+
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from rackfit_server.advice.trials import Trials
+
+Test = Callable[[Sequence[int], bool], bool | None]
+"""Whether these numbers suffice, or None if undecided. It takes `hard` as `Trials.fits` does."""
+
+
+class Shortfall(NamedTuple):
+    """Something that is lacking, and how much of it one machine of each pool can bring at most."""
+
+    lacking: int
+    each: Sequence[int]
+
+
+class Choice(NamedTuple):
+    counts: list[int] | None
+    proven: bool
+
+
+def cheapest(
+    trials: Trials,
+    test: Test,
+    costs: Sequence[int],
+    bounds: Sequence[int],
+    shortfalls: Sequence[Shortfall],
+) -> Choice:
+    """Costs are above 0, and no machines at all is known not to suffice."""
+    search = _Search(trials, test, costs, bounds, [s for s in shortfalls if s.lacking > 0])
+    return search.run()
+
+
+class _Search:
+    def __init__(
+        self,
+        trials: Trials,
+        test: Test,
+        costs: Sequence[int],
+        bounds: Sequence[int],
+        shortfalls: Sequence[Shortfall],
+    ) -> None:
+        self._trials, self._test, self._costs, self._shortfalls = trials, test, costs, shortfalls
+        self._bounds = list(bounds)
+        self._best: list[int] | None = None
+        self._best_cost = self._cost(bounds) + 1
+        self._proven = True
+        # The worst value comes first: its numbers stay low, and the last pool's is bisected.
+        self._order = sorted((p for p, bound in enumerate(bounds) if bound), key=self._value)
+
+    def run(self) -> Choice:
+        if not self._order:
+            return Choice(None, True)
+        enough = self._test(self._bounds, True)
+        if enough is False:
+            return Choice(None, True)
+        if enough:
+            counts = self._bounds.copy()
+            for pool in self._order:
+                counts[pool] = self._fewest(counts, pool)[0]
+            self._keep(counts)
+        self._branch([0] * len(self._costs), 0)
+        return Choice(self._best, self._proven)
+
+    def _cost(self, counts: Sequence[int]) -> int:
+        return sum(map(int.__mul__, self._costs, counts))
+
+    def _value(self, pool: int) -> Fraction:
+        shares = (Fraction(min(s.each[pool], s.lacking), s.lacking) for s in self._shortfalls)
+        return sum(shares, Fraction(1, 2**64)) / self._costs[pool]
+
+    def _keep(self, counts: list[int]) -> None:
+        if (cost := self._cost(counts)) < self._best_cost:
+            self._best, self._best_cost = counts.copy(), cost
+
+    def _fewest(self, counts: list[int], pool: int) -> tuple[int, bool]:
+        """How far one pool of a set that suffices can go down, and whether that is proven."""
+        enough = counts[pool]
+
+        def too_few(number: int, hard: bool) -> bool | None:
+            nonlocal enough
+            answer = self._test([*counts[:pool], number, *counts[pool + 1 :]], hard)
+            enough = min(enough, number) if answer else enough
+            return None if answer is None else not answer
+
+        refused = self._trials.boundary(too_few, -1, enough - 1).number
+        return enough, refused == enough - 1
+
+    def _least_more(self, counts: Sequence[int], pools: Sequence[int]) -> int | None:
+        """A bound on what these pools must add to the cost, or None if they cannot suffice."""
+        least = 0
+        for lacking, each in self._shortfalls:
+            lacking -= sum(map(int.__mul__, each, counts))
+            if lacking <= 0:
+                continue
+            helping = [pool for pool in pools if each[pool]]
+            if sum(each[pool] * self._bounds[pool] for pool in helping) < lacking:
+                return None
+            machines = -(-lacking // max(each[pool] for pool in helping))
+            whole = machines * min(self._costs[pool] for pool in helping)
+            poured = 0
+            for pool in sorted(helping, key=lambda pool: Fraction(self._costs[pool], each[pool])):
+                taken = min(lacking, each[pool] * self._bounds[pool])
+                poured, lacking = poured + taken * self._costs[pool] // each[pool], lacking - taken
+            least = max(least, whole, poured)
+        return least
+
+    def _branch(self, counts: list[int], depth: int) -> None:
+        """Settle the pools from `depth` on, which are at 0 in `counts`."""
+        pools = self._order[depth:]
+        spare = self._best_cost - 1 - self._cost(counts)
+        least = self._least_more(counts, pools)
+        if least is None or least > spare:
+            return
+        most = counts.copy()
+        for pool in pools:
+            most[pool] = min(self._bounds[pool], spare // self._costs[pool])
+        enough = self._test(most, True)
+        if not enough:
+            self._proven &= enough is not None
+            return
+        pool = pools[0]
+        fewest, proven = self._fewest(most, pool)
+        self._proven &= proven
+        for number in range(fewest, most[pool] + 1):
+            chosen = [*counts[:pool], number, *counts[pool + 1 :]]
+            if len(pools) == 1:
+                self._keep(chosen)
+            if self._cost(chosen) >= self._best_cost:
+                return
+            if self._trials.expired():
+                self._proven = False
+                return
+            self._branch(chosen, depth + 1)

@@ -1,0 +1,185 @@
+"""The idle machine that a pool would add, from what it states and what live nodes show."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from rackfit._amounts import UNLIMITED
+from rackfit._quantities import format_cpu, parse_bytes, parse_cpu
+from rackfit_proto.akash.inventory.v1.inventory_pb2 import Node
+from rackfit_proto.rackfit.v1.advice_pb2 import NodePool
+from rackfit_proto.rackfit.v1.cluster_pb2 import NodeDetail
+from rackfit_server.fit.hosts import Host
+from rackfit_server.fit.nodes import NodeSupply, read_node, remaining
+from rackfit_server.fit.skus import ANY, UNKNOWN, Sku, parse_gpu_model, sku_of
+from rackfit_server.fit.supply import Supply
+from rackfit_server.fit.wording import hosts_of
+from rackfit_server.sources.gpu_models import gpu_from_product
+
+IMAGINED = "+"
+"""An imagined node is called POOL+N."""
+
+_CLAUDIE_SUFFIX = re.compile(r"-[a-z0-9]{7}$")
+_CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+
+
+class Machines:
+    def __init__(self, supply: Supply) -> None:
+        self._hosts = list(hosts_of(supply))
+        self._nodes: defaultdict[tuple[str, str], list[NodeSupply]] = defaultdict(list)
+        for node in supply.nodes:
+            if node.pool or node.instance_type:
+                self._nodes[node.pool, node.instance_type].append(node)
+
+    def room(self, pool: NodePool) -> int | None:
+        """How many more machines the pool may have, or None if there is no bound."""
+        if not pool.HasField("max_nodes"):
+            return None
+        members = self._members(pool)
+        imagined = sum(node.name.startswith(pool.name + IMAGINED) for node in members)
+        current = max(len(members) - imagined, pool.min_nodes)
+        if pool.HasField("current_nodes"):
+            current = pool.current_nodes
+        return max(pool.max_nodes - current - imagined, 0)
+
+    def idle(self, pool: NodePool) -> NodeSupply | None:
+        """A machine of a checked pool, or None if its size is unknown."""
+        members = [n for n in self._members(pool) if not n.name.startswith(pool.name + IMAGINED)]
+        cpu, memory, storage = self._size(pool, members)
+        if cpu is None or memory is None:
+            return None
+        node = Node(name=pool.name)
+        resources = node.resources
+        resources.cpu.quantity.allocatable.string = "-1" if cpu == UNLIMITED else format_cpu(cpu)
+        for pair, size in (
+            (resources.memory.quantity, memory),
+            (resources.ephemeral_storage, storage),
+        ):
+            if size is not None:
+                pair.allocatable.string = "-1" if size == UNLIMITED else str(size)
+        sibling = members[0] if members else None
+        self._add_gpus(node, pool, sibling)
+        self._add_rdma(node, pool, sibling)
+        node.capabilities.storage_classes.extend(
+            pool.storage_classes or (sibling.host.classes if sibling else ())
+        )
+        twin = sibling or next(iter(self._of_type(pool)), None)
+        if pool.cpu_arch or twin is None:
+            resources.cpu.info.add(arch=pool.cpu_arch)
+        else:
+            for facts in twin.host.cpus:
+                resources.cpu.info.add(**dict(facts))
+        detail = NodeDetail(pool=pool.name, taints=pool.taints)
+        if pool.HasField("max_pods"):
+            detail.pods.allocatable.string = str(pool.max_pods)
+        return read_node(node, detail)
+
+    def _members(self, pool: NodePool) -> list[NodeSupply]:
+        """Claudie adds a hash to a pool's name, and may use the pool for control nodes too."""
+        members = []
+        for (name, instance_type), nodes in self._nodes.items():
+            if name == pool.name:
+                members += nodes
+            elif (
+                pool.instance_type
+                and instance_type in ("", pool.instance_type)
+                and _CLAUDIE_SUFFIX.sub("", name) == pool.name
+            ):
+                members += [node for node in nodes if not _controls(node.host)]
+        return members
+
+    def _of_type(self, pool: NodePool) -> list[NodeSupply]:
+        return [
+            node
+            for (_, instance_type), nodes in self._nodes.items()
+            if instance_type and instance_type == pool.instance_type
+            for node in nodes
+        ]
+
+    def _size(self, pool: NodePool, members: Sequence[NodeSupply]) -> list[int | None]:
+        """CPU, memory and disk, less overhead. Where live nodes differ, the smallest counts."""
+        size: list[int | None] = []
+        for index, (field, parse) in enumerate(
+            (("cpu", parse_cpu), ("memory", parse_bytes), ("storage", parse_bytes))
+        ):
+            stated, overhead = getattr(pool, field), getattr(pool.overhead, field)
+            whole = (
+                parse(stated)
+                if stated
+                else _smallest(members, index) or _smallest(self._of_type(pool), index)
+            )
+            size.append(None if whole is None else remaining(whole, parse(overhead or "0")))
+        return size
+
+    def _add_gpus(self, node: Node, pool: NodePool, sibling: NodeSupply | None) -> None:
+        """A machine type alone does not give GPUs, since some clouds attach them to any type."""
+        cards = [card.sku for card in sibling.gpus.cards] if sibling else []
+        count = pool.gpu or len(cards)
+        if sibling and not count:
+            count = sibling.usage.gpu.allocatable or 0
+        if pool.gpu:
+            sku = self._sku(pool, set(cards))
+            cards = [] if sku == UNKNOWN else [sku] * count
+        gpu = node.resources.gpu
+        gpu.quantity.allocatable.string = str(count)
+        for vendor, model, memory, interface in cards:
+            gpu.info.add(vendor=vendor, name=model, memory_size=memory, interface=interface)
+
+    def _sku(self, pool: NodePool, own: set[Sku]) -> Sku:
+        """The one live SKU that the pool's words match, so that old and new cards work together."""
+        stated = parse_gpu_model(pool.gpu_model) if pool.gpu_model else Sku(ANY, ANY, ANY, ANY)
+        if stated.model == ANY:
+            others = {sku for node in self._of_type(pool) for sku in node.host.skus}
+        else:
+            others = {sku for host in self._hosts for sku in host.skus}
+        for live in own, others:
+            matching = list(filter(stated.accepts, live))
+            if len(matching) == 1:
+                return matching[0]
+        known = UNKNOWN
+        if stated.model != ANY:
+            info = gpu_from_product(stated.model)
+            known = sku_of(info.vendor, stated.model, info.memory_size, info.interface)
+        return Sku(*(known[i] if part == ANY else part for i, part in enumerate(stated)))
+
+    def _add_rdma(self, node: Node, pool: NodePool, sibling: NodeSupply | None) -> None:
+        units = int(node.resources.gpu.quantity.allocatable.string)
+        prefix = pool.rdma.nccl_ib_hca
+        if pool.HasField("rdma"):
+            network = pool.rdma.fabric.strip().lower(), pool.rdma.resource_name
+            matching = {
+                host.network
+                for host in self._hosts
+                if host.network
+                and all(
+                    mine in ("", live) for mine, live in zip(network, host.network, strict=True)
+                )
+            }
+            if sibling and sibling.host.network in matching:
+                matching = {sibling.host.network}
+            if len(matching) == 1:
+                network = matching.pop()
+        elif sibling and sibling.host.network:
+            network, prefix = sibling.host.network, sibling.hca_prefix
+            units = sibling.usage.rdma.allocatable or 0
+        else:
+            return
+        capabilities = node.capabilities
+        capabilities.rdma_fabric, capabilities.rdma_resource_name = network
+        capabilities.nccl_hca_prefix = prefix
+        units = pool.rdma_units if pool.HasField("rdma_units") else units
+        node.resources.rdma.allocatable.string = str(units)
+
+
+def unknown_size(pool: NodePool) -> str:
+    """Why `Machines.idle` gave nothing, and what to do about it."""
+    remedy = f"list {pool.instance_type} in a catalogue" if pool.instance_type else "give both"
+    return f"its size is unknown: neither it nor a live node gives its cpu and memory; {remedy}"
+
+
+def _smallest(nodes: Sequence[NodeSupply], amount: int) -> int | None:
+    return min(filter(None, (node.usage[amount].allocatable for node in nodes)), default=None)
+
+
+def _controls(host: Host) -> bool:
+    return any(taint.key == _CONTROL_PLANE for taint in host.taints)

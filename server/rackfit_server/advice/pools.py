@@ -1,0 +1,78 @@
+"""What every node pool must satisfy, wherever it comes from."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from rackfit._errors import InvalidRequestError
+from rackfit._quantities import parse_bytes, parse_cpu
+from rackfit_proto.rackfit.v1.advice_pb2 import NodePool
+from rackfit_server import limits
+from rackfit_server.fit.skus import parse_gpu_model
+from rackfit_server.inventory.checks import TAINT_EFFECTS
+
+_SMALLEST_SIZE = 2**20
+
+
+def check_pools(pools: Sequence[NodePool], path: str = "pools") -> None:
+    """Raise InvalidRequestError naming the first field at fault."""
+    if len(pools) > limits.POOLS:
+        raise InvalidRequestError.at(path, f"give at most {limits.POOLS} pools")
+    names: set[str] = set()
+    for index, pool in enumerate(pools):
+        check_pool(pool, f"{path}[{index}]")
+        if pool.name in names:
+            raise InvalidRequestError.at(
+                f"{path}[{index}].name", f"two pools are named {pool.name!r}"
+            )
+        names.add(pool.name)
+
+
+def check_pool(pool: NodePool, path: str) -> None:
+    for field, cause in _faults(pool):
+        raise InvalidRequestError.at(f"{path}.{field}", cause)
+
+
+def _faults(pool: NodePool) -> Iterator[tuple[str, str]]:
+    if not pool.name.strip() or len(pool.name) > limits.NAME_LENGTH:
+        yield "name", f"a pool needs a name of 1 to {limits.NAME_LENGTH} characters"
+    for prefix, amounts in ("", pool), ("overhead.", pool.overhead):
+        yield from _unreadable(f"{prefix}cpu", amounts.cpu, parse_cpu)
+        yield from _unreadable(f"{prefix}memory", amounts.memory, _size)
+        yield from _unreadable(f"{prefix}storage", amounts.storage, _size)
+    yield from _unreadable("gpu_model", pool.gpu_model, parse_gpu_model)
+    if pool.gpu > limits.DEVICES_PER_NODE:
+        yield "gpu", f"a machine has at most {limits.DEVICES_PER_NODE} GPUs"
+    if pool.gpu_model and not pool.gpu:
+        yield "gpu", "say how many GPUs of that model a machine has"
+    rdma = pool.rdma
+    if rdma.fabric.strip().lower() not in ("", "infiniband", "roce"):
+        yield "rdma.fabric", "give infiniband or roce"
+    if (pool.HasField("rdma") or pool.rdma_units) and not (rdma.fabric or rdma.resource_name):
+        yield "rdma", "give its fabric, its resource_name or both"
+    for field, items in ("storage_classes", pool.storage_classes), ("taints", pool.taints):
+        if len(items) > limits.LIST_ITEMS:
+            yield field, f"give at most {limits.LIST_ITEMS}"
+    for index, taint in enumerate(pool.taints):
+        if not taint.key:
+            yield f"taints[{index}].key", "a taint needs a key"
+        if taint.effect not in TAINT_EFFECTS:
+            yield f"taints[{index}].effect", f"give one of {', '.join(TAINT_EFFECTS)}"
+    if pool.HasField("max_nodes") and pool.min_nodes > pool.max_nodes:
+        yield "min_nodes", f"{pool.min_nodes} is above max_nodes, {pool.max_nodes}"
+    if not 0 <= pool.price < math.inf:
+        yield "price", f"a price is a number of 0 or more, not {pool.price}"
+
+
+def _unreadable(field: str, text: str, parse: Callable[[str], object]) -> Iterator[tuple[str, str]]:
+    try:
+        if text:
+            parse(text)
+    except InvalidRequestError as error:
+        yield field, str(error)
+
+
+def _size(text: str) -> int:
+    size = parse_bytes(text)
+    if 0 < size < _SMALLEST_SIZE:
+        raise InvalidRequestError(f"{text[:80]!r} is only {size} bytes; give a unit, as in 64Gi")
+    return size

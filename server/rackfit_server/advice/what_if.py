@@ -1,0 +1,40 @@
+"""Imagining a cluster with nodes drained or added."""
+
+from itertools import count, islice
+
+from rackfit._errors import InvalidRequestError
+from rackfit_proto.rackfit.v1.advice_pb2 import WhatIf
+from rackfit_server import limits
+from rackfit_server.advice.machines import IMAGINED, Machines, unknown_size
+from rackfit_server.advice.pools import check_pool
+from rackfit_server.fit.supply import Supply
+
+
+def imagine(supply: Supply, what_if: WhatIf) -> None:
+    """Change a private copy. Raises InvalidRequestError, naming the field, before any change."""
+    for index, name in enumerate(what_if.drain):
+        if name not in supply.index:
+            raise InvalidRequestError.at(
+                f"what_if.drain[{index}]", f"the cluster has no node {name[:80]!r}"
+            )
+    if len(what_if.add) > limits.POOLS or sum(a.nodes for a in what_if.add) > limits.ADDED_NODES:
+        raise InvalidRequestError.at(
+            "what_if.add", f"add at most {limits.ADDED_NODES:,} nodes of {limits.POOLS} pools"
+        )
+    additions = []
+    if what_if.add:
+        machines = Machines(supply)
+        for index, added in enumerate(what_if.add):
+            path = f"what_if.add[{index}].pool"
+            check_pool(added.pool, path)
+            machine = machines.idle(added.pool)
+            if machine is None:
+                raise InvalidRequestError.at(path, f"{added.pool.name}: {unknown_size(added.pool)}")
+            additions.append((machine, added.nodes))
+
+    for name in set(what_if.drain):
+        supply.put(supply.nodes[supply.index[name]].drained())
+    for machine, nodes in additions:
+        names = (f"{machine.pool}{IMAGINED}{number}" for number in count(1))
+        for name in islice((name for name in names if name not in supply.index), nodes):
+            supply.put(machine._replace(name=name))
