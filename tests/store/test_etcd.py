@@ -75,6 +75,19 @@ async def test_a_large_commit_is_not_starved_by_small_ones(etcd, opened):
     await asyncio.wait([small])
 
 
+async def test_a_large_commit_that_is_slow_to_decide_loses_only_once(etcd, opened):
+    url = etcd.url()
+    quick, slow = await opened(url), await opened(url)
+    small = asyncio.create_task(count_up(quick, 20_000))
+    await eventually(lambda: slow.clusters)
+    assert not await slow.store.commit(Commit("c", LARGE), expected=0)
+    version = slow.store.version("c")
+    await asyncio.sleep(0.3)
+    assert await slow.store.commit(Commit("c", LARGE), version)
+    small.cancel()
+    await asyncio.wait([small])
+
+
 async def test_a_turn_ends_when_its_holder_dies(etcd, opened):
     owner = await opened(etcd.url("dead"))
     etcd.ctl("put", "--lease", etcd.ctl("lease", "grant", "2").split()[1], "/dead/turn/c", "")

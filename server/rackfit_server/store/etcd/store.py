@@ -59,19 +59,10 @@ class EtcdStore:
         if not self._follower.following.is_set():
             await self._while_well(self._follower.following.wait())
         cluster, log = commit.cluster, self._follower.log
-        if expected != self.version(cluster):
-            await self._turns.lost(log.member, cluster, large=False)
-            return False
-        base, large = self._replica.heads.get(cluster, Head()), False
-        if commit.values or commit.whole:
-            entry = await log.prepare(commit, base)
-            won, large = await self._publish(log, commit, entry, base), bool(entry.stage)
-        else:
-            won = await log.member.revision_of(self._keys.head(cluster)) == base.revision
-        if won:
+        if expected == self.version(cluster) and await self._attempt(log, commit):
             await self._turns.won(log.member, cluster)
             return True
-        await self._turns.lost(log.member, cluster, large)
+        await self._turns.lost(log.member, commit)
         await self._catch_up(await log.member.revision_of(self._keys.feed))
         if self.version(cluster) == expected:
             raise UnavailableError(f"cluster {cluster!r} changed in etcd meanwhile; try again")
@@ -95,8 +86,12 @@ class EtcdStore:
                 raise fault
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _publish(self, log: Log, commit: Commit, entry: Entry, base: Head) -> bool:
+    async def _attempt(self, log: Log, commit: Commit) -> bool:
         """If this is cancelled or its reply is lost, the feed delivers whatever was written."""
+        base = self._replica.heads.get(commit.cluster, Head())
+        if not (commit.values or commit.whole):
+            return await log.member.revision_of(self._keys.head(commit.cluster)) == base.revision
+        entry = await log.prepare(commit, base)
         revision = await self._append_in_turn(log, entry, base)
         if not revision:
             await log.staging.discard(entry)

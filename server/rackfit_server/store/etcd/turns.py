@@ -6,10 +6,13 @@ and would lose every race. A writer that keeps losing takes the cluster's turn, 
 
 from collections import Counter
 
-from rackfit_server.store.etcd.layout import Keys
+from rackfit_server.store.contract import Commit
+from rackfit_server.store.etcd.layout import INLINE_BYTES, Keys
 from rackfit_server.store.etcd.member import Member, put, written_at
 
 TURN_SECONDS = 5
+_KEYS_A_SECOND = 4000
+"""A turn ends at its commit. It must not run out while a busy server decides a large one again."""
 _PATIENCE = 4
 
 
@@ -23,14 +26,16 @@ class Turns:
         """The lease of this server's turn, or 0."""
         return self._leases.get(cluster, 0)
 
-    async def lost(self, member: Member, cluster: str, large: bool) -> None:
-        self._losses[cluster] += _PATIENCE if large else 1
+    async def lost(self, member: Member, commit: Commit) -> None:
+        cluster, size = commit.cluster, sum(map(len, filter(None, commit.values.values())))
+        self._losses[cluster] += _PATIENCE if size > INLINE_BYTES else 1
         if self._losses[cluster] < _PATIENCE:
             return
         await self.forget_if_over(member, cluster)
         if cluster in self._leases:
             return
-        key, lease = self._keys.turn(cluster), await member.grant(TURN_SECONDS)
+        seconds = TURN_SECONDS + len(commit.values) // _KEYS_A_SECOND
+        key, lease = self._keys.turn(cluster), await member.grant(seconds)
         if await member.write([written_at(key, 0)], [put(key, lease=lease)]):
             self._leases[cluster] = lease
 
