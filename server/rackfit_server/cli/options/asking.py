@@ -9,6 +9,7 @@ import click
 from rackfit import AskOptions, DeviceFilter, Toleration, Volume, parse_bytes, parse_cpu
 from rackfit._errors import InvalidRequestError
 from rackfit._requests import Ask
+from rackfit_server import limits
 from rackfit_server.cli.connection import Decorator, bundle
 from rackfit_server.cli.options.times import Seconds
 from rackfit_server.cli.terminal import warn
@@ -155,7 +156,10 @@ asking_options = bundle(
     click.argument("file", required=False),
     click.option("--group", metavar="NAME", help="Take only this group of the file."),
     click.option(
-        "--replicas", type=_COUNT, metavar="N", help="Amounts are for each.  [default: 1]"
+        "--replicas",
+        type=click.IntRange(1, limits.REPLICAS),
+        metavar="N",
+        help="Amounts are for each.  [default: 1]",
     ),
     _amount("--cpu", "CORES", parse_cpu, "Such as 4, 0.5 or 500m."),
     _amount("--memory", "SIZE", parse_bytes, "Such as 64Gi."),
@@ -166,7 +170,11 @@ asking_options = bundle(
     click.option(
         "--rdma-group", metavar="NAME", help="Use RDMA, on distinct nodes of one network."
     ),
-    click.option("--rdma-fabric", metavar="FABRIC", help="Use RDMA, on infiniband or roce."),
+    click.option(
+        "--rdma-fabric",
+        type=click.Choice(["infiniband", "roce"], case_sensitive=False),
+        help="Use RDMA, on this fabric.",
+    ),
     click.option("--cpu-arch", metavar="ARCH", help="Such as amd64 or arm64."),
     _many("--volume", "CLASS=SIZE", "A persistent volume, or one of class ram."),
     _many("--require", "KEY=VALUE", "An attribute that the provider must declare."),

@@ -108,7 +108,7 @@ def _advice(advice: GroupAdvice, status: int) -> list[str]:
     ]
     if advice.copies.most:
         room.append(f"or the whole group {_most(advice.copies, 'time')}")
-    return lines + (prose(f"{', '.join(room)}.", "Room for ") if room else [])
+    return lines + (prose(f"Room for {', '.join(room)}.") if room else [])
 
 
 def _most(count: Count, noun: str) -> str:

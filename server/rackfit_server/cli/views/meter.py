@@ -39,10 +39,8 @@ class Meter(NamedTuple):
 
 
 def _share(part: int, whole: int, width: int) -> int:
-    """A bar is empty or full only when the amount is."""
-    if part in (0, whole):
-        return width if part else 0
-    return min(max(round(part / whole * width), 1), width - 1)
+    """A bar is full only when nothing is left."""
+    return width if part == whole else min(int(part / whole * width + 0.5), width - 1)
 
 
 def marks() -> tuple[str, ...]:
