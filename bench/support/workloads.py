@@ -22,7 +22,9 @@ MACHINES = [
     (3, (192, 2048, [MI300] * 8, "roce")),
     (3, (96, 512, [A100] * 2 + [T4] * 4, None)),
 ]
-MODELS = ["nvidia/model/*"] * 5 + [f"nvidia/model/{m}" for m in ("t4", "a100", "h100", "l40s", "b200")]
+MODELS = ["nvidia/model/*"] * 5 + [
+    f"nvidia/model/{m}" for m in ("t4", "a100", "h100", "l40s", "b200")
+]
 
 
 def busy_node(name, rng):
@@ -74,7 +76,9 @@ def service(rng, count):
 
 def training(rng, **attributes):
     shape = {"cpu": rng.choice([8, 32, 64]), "memory": "256Gi", "gpu": rng.choice([4, 8, 8])}
-    return unit(rng.randint(2, 50), **shape, models=[rng.choice(MODELS)], storage="50Gi", **attributes)
+    return unit(
+        rng.randint(2, 50), **shape, models=[rng.choice(MODELS)], storage="50Gi", **attributes
+    )
 
 
 def queries(count, seed):
@@ -94,7 +98,10 @@ def rdma_queries(count, seed):
     rng = random.Random(f"rdma {seed}")
     return [
         group(
-            *(training(rng, rdma="true", rdma_group=rng.choice("ab")) for _ in range(rng.randint(1, 3))),
+            *(
+                training(rng, rdma="true", rdma_group=rng.choice("ab"))
+                for _ in range(rng.randint(1, 3))
+            ),
             requirements={"capabilities/rdma": "true"},
         )
         for _ in range(count)
@@ -118,14 +125,17 @@ def hard_case(seed, nodes=60):
     supply = [sum(column) for column in zip(*sizes, strict=True)]
     counts, turn = [1] * len(shapes), 0
     while all(
-        sum(count * shape[kind] for count, shape in zip(counts, shapes, strict=True)) < 0.975 * total
+        sum(count * shape[kind] for count, shape in zip(counts, shapes, strict=True))
+        < 0.975 * total
         for kind, total in enumerate(supply)
     ):
         counts[turn % len(shapes)] += 1
         turn += 1
     return (
         cluster(*(node(f"n{i}", f"{cpu}m", f"{mi}Mi") for i, (cpu, mi) in enumerate(sizes))),
-        group(*(unit(n, f"{cpu}m", f"{mi}Mi") for n, (cpu, mi) in zip(counts, shapes, strict=True))),
+        group(
+            *(unit(n, f"{cpu}m", f"{mi}Mi") for n, (cpu, mi) in zip(counts, shapes, strict=True))
+        ),
     )
 
 
