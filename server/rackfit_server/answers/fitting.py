@@ -11,6 +11,9 @@ from rackfit_proto.rackfit.v1 import service_pb2 as pb
 from rackfit_proto.rackfit.v1.advice_pb2 import GroupAdvice
 from rackfit_proto.rackfit.v1.fit_pb2 import VERDICT_UNDECIDED, GroupFit
 from rackfit_server import limits
+from rackfit_server.advice.advisor import advise
+from rackfit_server.advice.pools import check_pools
+from rackfit_server.advice.what_if import imagine
 from rackfit_server.answers.asks import Ask, read_ask
 from rackfit_server.answers.workers import Workers
 from rackfit_server.fit.engine import decide
@@ -89,9 +92,6 @@ class Fitting:
         return response
 
     async def advise(self, request: pb.AdviseRequest, deadline: float | None) -> pb.AdviseResponse:
-        from rackfit_server.advice.advisor import advise
-        from rackfit_server.advice.pools import check_pools
-
         ask, response = await read_ask(request.fit), pb.AdviseResponse()
         check_pools(request.pools)
         state = self._named(request.fit, ask, response)
@@ -155,8 +155,6 @@ async def _own_supply(request: pb.FitRequest, ask: Ask, state: ClusterState | No
             check_inventory(inventory)
         supply = named or Supply.of(inventory)
         if request.HasField("what_if"):
-            from rackfit_server.advice.what_if import imagine
-
             imagine(supply, request.what_if)
         if ask.devices:
             supply.restrict(ask.devices)

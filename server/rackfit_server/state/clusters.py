@@ -5,6 +5,7 @@ import logging
 import time
 import weakref
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from functools import partial
 
 from rackfit._errors import (
@@ -54,6 +55,7 @@ class Clusters:
         """Names changed since whoever keeps a copy of the whole fleet last emptied this."""
         self._stale_after = stale_after
         self._sourceless: dict[str, ClusterState] = {}
+        self._placeholders: dict[str, ClusterFeed] = {}
         self._with_reservations: set[str] = set()
         self._unsaved: dict[str, set[str]] = {}
         self._writing: dict[str, tuple[Commit, Edit]] = {}
@@ -82,29 +84,51 @@ class Clusters:
         return [self.listed[name].view(Summary).current() for name in sorted(self.listed)]
 
     def feed(
-        self, name: str, kind: SourceKind.ValueType, origin: str, terms: ClusterTerms | None = None
+        self,
+        name: str,
+        kind: SourceKind.ValueType,
+        origin: str,
+        terms: ClusterTerms | None = None,
+        placeholder: bool = False,
     ) -> Feed:
-        """Give a new cluster its one source. `terms` override those that the source gives."""
+        """Give a new cluster its one source. `terms` override those that the source gives.
+
+        A placeholder, which nobody asked for, gives way to a put or to another source.
+        """
         check_name(name, "cluster_name")
         if terms is not None:
             check_terms(terms)
-        if name in self.listed:
+        if name in self._placeholders:
+            self._placeholders.pop(name).retired = True
+        elif name in self.listed:
             raise _fed_already(self.listed[name])
         self._check_room()
-        state = self._state(name)
-        source = Source(kind=kind, origin=origin)
-        return ClusterFeed(state, partial(self._fed, state), source, terms, self._stale_after)
+        state, source = self._state(name), Source(kind=kind, origin=origin)
+        feed = ClusterFeed(state, partial(self._fed, state), source, terms, self._stale_after)
+        if placeholder:
+            self._placeholders[name] = feed
+        return feed
 
     async def push(self, name: str, given: Inventory | NodeUpdate) -> Header:
-        async def plan(state: ClusterState) -> Edit:
-            if name not in self.listed:
-                self._check_room() if isinstance(given, Inventory) else self.get(name)
-            elif not state.pushed:
-                raise _fed_already(state)
-            return await intake.read(state, given, Source(kind=SOURCE_KIND_PUSHED))
-
         name = check_name(name or DEFAULT, "cluster_name")
-        return await self.write(name, plan)
+        whole = isinstance(given, Inventory)
+
+        async def plan(state: ClusterState) -> Edit:
+            taking_over = whole and name in self._placeholders
+            if name not in self.listed:
+                self._check_room() if whole else self.get(name)
+            elif not (state.pushed or taking_over):
+                raise _fed_already(state)
+            edit = await intake.read(state, given, Source(kind=SOURCE_KIND_PUSHED))
+            if taking_over:
+                # The store has none of the placeholder's nodes, even those that stay the same.
+                covered = {*edit.removed, *(entry.supply.name for entry in edit.nodes)}
+                edit.nodes += [entry for key, entry in state.nodes.items() if key not in covered]
+            return edit
+
+        placeholder = self._placeholders.get(name)
+        async with placeholder.turn if placeholder else nullcontext():
+            return await self.write(name, plan)
 
     async def delete(self, name: str) -> None:
         async def plan(state: ClusterState) -> Commit:
@@ -178,7 +202,9 @@ class Clusters:
     def _committed(self, commit: Commit) -> None:
         name, record = commit.cluster, records.cluster_record(commit)
         state = self._state(name)
-        if name in self.listed and not state.pushed:
+        if record and name in self._placeholders:
+            self._placeholders.pop(name).retired = True
+        elif name in self.listed and not state.pushed:
             record = None
         elif state.pushed and (record.epoch != state.epoch if record else commit.whole):
             del self.listed[name]

@@ -27,7 +27,9 @@ class ClusterFeed:
         self._state, self._apply, self._source = state, apply, source
         self._terms, self._stale_after = terms, stale_after
         self._turning_stale: asyncio.TimerHandle | None = None
-        self._one_at_a_time = asyncio.Lock()
+        self.turn = asyncio.Lock()
+        self.retired = False
+        """True once another source has taken its place."""
         info = ClusterInfo(source=source, terms=terms)
         info.source.stale, info.source.last_error = True, "starting"
         info.source.lost_time.GetCurrentTime()
@@ -60,11 +62,11 @@ class ClusterFeed:
         self._set(info)
 
     async def _take(self, given: Inventory | NodeUpdate) -> None:
-        async with self._one_at_a_time:
+        async with self.turn:
             edit = await intake.read(self._state, given, self._source)
             if self._turning_stale:
                 self._turning_stale.cancel()
-            if edit:
+            if edit and not self.retired:
                 self._apply(edit)
 
     def _turn_stale(self) -> None:
@@ -78,7 +80,7 @@ class ClusterFeed:
         return info
 
     def _set(self, info: ClusterInfo) -> None:
-        if info != self._state.info:
+        if info != self._state.info and not self.retired:
             self._apply(Edit(info=info))
 
 

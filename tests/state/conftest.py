@@ -1,0 +1,23 @@
+import asyncio
+
+import pytest
+
+from rackfit_server.answers.desk import Desk
+from rackfit_server.state.clusters import Clusters
+from rackfit_server.store.memory import MemoryStore
+
+
+@pytest.fixture
+async def clusters():
+    state = Clusters(MemoryStore(), stale_after=0.01)
+    await state.open()
+    housekeeping = asyncio.create_task(state.run())
+    yield state
+    housekeeping.cancel()
+
+
+@pytest.fixture
+def desk(clusters):
+    answering = Desk(clusters, searches=2)
+    yield answering
+    answering.close()
