@@ -96,6 +96,31 @@ def test_a_size_comes_from_a_live_node_or_is_unknown():
     assert added(ask(supply, group(unit(3, cpu=8)), [typed])) == {"other": 2}
 
 
+@pytest.mark.parametrize(
+    ("fields", "asked", "cause"),
+    [
+        ({}, unit(storage="1Gi"), "its `storage` is not given"),
+        ({}, unit(cpu=17, memory="66Gi"), "it lacks 1 CPU and 2Gi of memory"),
+        ({"gpu": 1}, unit(gpu=1, models=["nvidia"]), "its GPU model is unknown"),
+        ({"gpu": 1, "gpu_model": "l4"}, unit(gpu=1, models=["amd"]), "are nvidia l4 24Gi pcie"),
+        ({"gpu": 2, "gpu_model": "l4"}, unit(gpu=4), "it lacks 2 GPUs"),
+        ({"gpu": 1}, unit(gpu=1, rdma="true"), "it has no RDMA"),
+        ({"gpu": 1, "rdma": {"fabric": "roce"}, "rdma_units": 0}, unit(gpu=1, rdma="true"), "unit"),
+        ({"max_pods": 0}, unit(), "it lacks 1 pod slot"),
+    ],
+)
+def test_a_pool_that_cannot_help_says_why(fields, asked, cause):
+    assert ask(empty(), group(asked), [pool(**fields)]).growth.unusable["pool"].endswith(cause)
+
+
+def test_a_mixed_live_pool_adds_its_smallest_machine_unless_a_type_is_named():
+    nodes = cluster(node("a", cpu=64, gpu=(8, 8)), node("b", cpu=8, gpu=(1, 1)))
+    details = [NodeDetail(node=name, pool="mixed", instance_type=name) for name in "ab"]
+    supply, spec = supply_of(nodes, details=details), group(unit(8, gpu=1))
+    assert added(ask(supply, spec, [NodePool(name="mixed")])) == {"mixed": 8}
+    assert added(ask(supply, spec, [NodePool(name="mixed", instance_type="a")])) == {"mixed": 1}
+
+
 def test_machines_do_not_add_storage_pools():
     spec = group(unit(volumes=[("beta3", "1Gi")]))
     growth = ask(empty(), spec, [pool(storage_classes=["beta3"])]).growth

@@ -58,15 +58,14 @@ def objection(candidate: Candidate, group: Group, unit: Unit) -> str:
     fit = GroupFit()
     lone = group._replace(units=[unit._replace(replicas=1)])
     add_reasons(fit, candidate.alone, decide(candidate.alone, lone))
-    causes = [
-        _cause(candidate.machine, exclusion.code, exclusion.lacking)
-        for reason in fit.reasons
-        for exclusion in reason.exclusions
-    ]
+    exclusions = [exclusion for reason in fit.reasons for exclusion in reason.exclusions]
+    lacking = [amount(e.code - diagnosis.LACKS, e.lacking) for e in exclusions if e.lacking]
+    causes = [_cause(candidate.machine, e.code) for e in exclusions if not e.lacking]
+    causes += [f"it lacks {listed(lacking)}"] if lacking else []
     return f"a machine cannot take one replica of {names_of(group, [unit])}: {listed(causes)}"
 
 
-def _cause(machine: NodeSupply, cause: int, lacking: int) -> str:
+def _cause(machine: NodeSupply, cause: int) -> str:
     host = machine.host
     match cause:
         case code.REASON_CODE_NO_SUCH_GPU if not host.skus:
@@ -89,6 +88,4 @@ def _cause(machine: NodeSupply, cause: int, lacking: int) -> str:
             return "its fabric is unknown"
         case code.REASON_CODE_TAINTED:
             return f"it is tainted with {listed([taint.key for taint in host.taints])}"
-        case code.REASON_CODE_NOT_REPORTED:
-            return "its `storage` is not given"
-    return f"it lacks {amount(cause - diagnosis.LACKS, lacking)}"
+    return "its `storage` is not given"

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from rackfit_server.advice.trials import Trials
 
-Test = Callable[[Sequence[int], bool], bool | None]
-"""Whether these numbers suffice, or None if undecided. It takes `hard` as `Trials.fits` does."""
+Test = Callable[[Trials, Sequence[int]], bool | None]
+"""Whether these numbers suffice, or None if undecided."""
 
 
 class Shortfall(NamedTuple):
@@ -55,17 +55,19 @@ class _Search:
         self._order = sorted((p for p, bound in enumerate(bounds) if bound), key=self._value)
 
     def run(self) -> Choice:
-        if not self._order:
-            return Choice(None, True)
-        enough = self._test(self._bounds, True)
-        if enough is False:
-            return Choice(None, True)
-        if enough:
-            counts = self._bounds.copy()
-            for pool in self._order:
-                counts[pool] = self._fewest(counts, pool)[0]
-            self._keep(counts)
-        self._branch([0] * len(self._costs), 0)
+        """Quick questions first, so that time running out still leaves a good answer."""
+        patient = self._trials
+        for trials in patient.quick(), patient:
+            self._trials, self._proven = trials, True
+            if self._best is None and self._test(self._trials, self._bounds):
+                counts = self._bounds.copy()
+                for pool in self._order:
+                    counts[pool] = self._fewest(counts, pool)[0]
+                self._keep(counts)
+            if self._order:
+                self._branch([0] * len(self._costs), 0)
+            if self._proven:
+                break
         return Choice(self._best, self._proven)
 
     def _cost(self, counts: Sequence[int]) -> int:
@@ -81,15 +83,18 @@ class _Search:
 
     def _fewest(self, counts: list[int], pool: int) -> tuple[int, bool]:
         """How far one pool of a set that suffices can go down, and whether that is proven."""
-        enough = counts[pool]
+        enough, refused = counts[pool], -1
 
-        def too_few(number: int, hard: bool) -> bool | None:
-            nonlocal enough
-            answer = self._test([*counts[:pool], number, *counts[pool + 1 :]], hard)
-            enough = min(enough, number) if answer else enough
-            return None if answer is None else not answer
+        def too_few(number: int) -> bool:
+            nonlocal enough, refused
+            answer = self._test(self._trials, [*counts[:pool], number, *counts[pool + 1 :]])
+            if answer:
+                enough = number
+            elif answer is False:
+                refused = number
+            return not answer
 
-        refused = self._trials.boundary(too_few, -1, enough - 1).number
+        self._trials.boundary(too_few, -1, enough - 1)
         return enough, refused == enough - 1
 
     def _least_more(self, counts: Sequence[int], pools: Sequence[int]) -> int | None:
@@ -121,7 +126,7 @@ class _Search:
         most = counts.copy()
         for pool in pools:
             most[pool] = min(self._bounds[pool], spare // self._costs[pool])
-        enough = self._test(most, True)
+        enough = self._test(self._trials, most)
         if not enough:
             self._proven &= enough is not None
             return

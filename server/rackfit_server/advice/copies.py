@@ -86,7 +86,7 @@ def _ruled_out(trials: Trials, group: Group, number: int) -> bool:
         unit._replace(gpus=0, label="", selector=unit.selector._replace(rdma=False))
         for unit in every.units
     ]
-    return trials.fits(every._replace(units=without_gpus), hard=False) is False
+    return trials.quick().fits(every._replace(units=without_gpus)) is False
 
 
 def _too_few_alone(trials: Trials, group: Group, unit: Unit, number: int) -> bool:

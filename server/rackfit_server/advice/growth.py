@@ -10,7 +10,7 @@ from rackfit_server.advice.candidates import Candidate, candidate, objection, re
 from rackfit_server.advice.cheapest import Choice, Shortfall, cheapest
 from rackfit_server.advice.enlarged import Enlarged
 from rackfit_server.advice.machines import Machines, unknown_size
-from rackfit_server.advice.trials import Trials
+from rackfit_server.advice.trials import Most, Trials
 from rackfit_server.fit.engine import meets_requirements, short_pools
 from rackfit_server.fit.group import Group
 from rackfit_server.fit.kernel import layout
@@ -26,6 +26,8 @@ def grow(growth: Growth, trials: Trials, group: Group, pools: Sequence[NodePool]
         growth.message, growth.proven = f"no pool can help: {obstacle}", True
         return
     machines, candidates, unsized = Machines(trials.supply), [], False
+    alone = [replicas_alone(trials, group, unit) for unit in group.units]
+    blamed = group.units[next(iter(_stuck(group, alone)), 0)]
     for pool in pools:
         if trials.expired():
             growth.message = _OUT_OF_TIME
@@ -41,14 +43,14 @@ def grow(growth: Growth, trials: Trials, group: Group, pools: Sequence[NodePool]
         elif any(found.holds):
             candidates.append(found)
         else:
-            faults.append(objection(found, group, max(group.units, key=lambda unit: unit.gpus)))
+            faults.append(objection(found, group, blamed))
         if faults:
             growth.unusable[pool.name] = ", and ".join(faults)
 
-    growth.message = "no pool can help"
+    growth.message = "no pool is known to help" if unsized else "no pool can help"
     growth.proven = True
     if candidates:
-        _Planner(trials, group, candidates).plan(growth)
+        _Planner(trials, group, candidates, alone).plan(growth)
     growth.proven &= not unsized
 
 
@@ -63,6 +65,11 @@ def _beyond_machines(trials: Trials, group: Group) -> str:
     return f"the cluster lacks {listed(short)}, which machines do not add" if short else ""
 
 
+def _stuck(group: Group, alone: Sequence[Most]) -> list[int]:
+    """The units that do not fit even with no other there."""
+    return [index for index, most in enumerate(alone) if most.number < group.units[index].replicas]
+
+
 def _bound(pool: NodePool, room: int) -> str:
     bound = plural(pool.max_nodes, "node")
     if room:
@@ -71,9 +78,10 @@ def _bound(pool: NodePool, room: int) -> str:
 
 
 class _Planner:
-    def __init__(self, trials: Trials, group: Group, candidates: list[Candidate]) -> None:
-        self._group, self._candidates = group, candidates
-        self._alone = [replicas_alone(trials, group, unit) for unit in group.units]
+    def __init__(
+        self, trials: Trials, group: Group, candidates: list[Candidate], alone: list[Most]
+    ) -> None:
+        self._group, self._candidates, self._alone = group, candidates, alone
         self._shortfalls = list(self._find_shortfalls(trials))
         self._enlarged = Enlarged(trials.supply, [each.machine for each in candidates])
         self._trials = trials.on(self._enlarged.supply)
@@ -127,17 +135,15 @@ class _Planner:
             yield Shortfall(lacking, [lacking if e == layout.UNLIMITED else e for e in each])
 
     def _choose(self, bounds: list[int], by_price: bool, part: float) -> Choice:
-        trials = self._trials.share(part)
-
-        def test(counts: Sequence[int], hard: bool) -> bool | None:
+        def test(trials: Trials, counts: Sequence[int]) -> bool | None:
             if not any(counts):
                 return False
             self._enlarged.resize(counts)
-            return trials.fits(self._group, hard)
+            return trials.fits(self._group)
 
         capped = [min(bound, self._limit) for bound in bounds]
         costs = self._costs(by_price, sum(capped) + 1)
-        counts, proven = cheapest(trials, test, costs, capped, self._shortfalls)
+        counts, proven = cheapest(self._trials.share(part), test, costs, capped, self._shortfalls)
         if capped != bounds:
             # A set past the limit costs more than one machine over it does.
             spent = sum(map(int.__mul__, costs, counts)) if counts else math.inf
@@ -169,7 +175,7 @@ class _Planner:
 
     def _explain(self, growth: Growth, ample: list[int], allowed: list[int]) -> None:
         group = self._group
-        stuck = [i for i, most in enumerate(self._alone) if most.number < group.units[i].replicas]
+        stuck = _stuck(group, self._alone)
         for each, most in zip(self._candidates, ample, strict=True):
             refused = [index for index in stuck if not each.holds[index]]
             if refused and not self._trials.expired():

@@ -44,7 +44,13 @@ class Machines:
 
     def idle(self, pool: NodePool) -> NodeSupply | None:
         """A machine of a checked pool, or None if its size is unknown."""
-        members = [n for n in self._members(pool) if not n.name.startswith(pool.name + IMAGINED)]
+        # A live pool may mix machine types.
+        members = [
+            node
+            for node in self._members(pool)
+            if not node.name.startswith(pool.name + IMAGINED)
+            and (not pool.instance_type or node.instance_type in ("", pool.instance_type))
+        ]
         cpu, memory, storage = self._size(pool, members)
         if cpu is None or memory is None:
             return None
@@ -57,7 +63,7 @@ class Machines:
         ):
             if size is not None:
                 pair.allocatable.string = "-1" if size == UNLIMITED else str(size)
-        sibling = members[0] if members else None
+        sibling = min(members, key=_modesty, default=None)
         self._add_gpus(node, pool, sibling)
         self._add_rdma(node, pool, sibling)
         node.capabilities.storage_classes.extend(
@@ -179,6 +185,11 @@ def unknown_size(pool: NodePool) -> str:
 
 def _smallest(nodes: Sequence[NodeSupply], amount: int) -> int | None:
     return min(filter(None, (node.usage[amount].allocatable for node in nodes)), default=None)
+
+
+def _modesty(node: NodeSupply) -> tuple[int, int, str]:
+    """The smallest machine first, and of equal ones that with no card missing."""
+    return node.usage.cpu.allocatable or UNLIMITED, -len(node.gpus.cards), node.name
 
 
 def _controls(host: Host) -> bool:

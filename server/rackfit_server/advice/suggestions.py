@@ -8,6 +8,7 @@ from typing import NamedTuple
 from rackfit_proto.akash.deployment.v1beta4.groupspec_pb2 import GroupSpec
 from rackfit_proto.rackfit.v1 import advice_pb2 as kinds
 from rackfit_proto.rackfit.v1.advice_pb2 import Suggestion
+from rackfit_proto.rackfit.v1.fit_pb2 import VERDICT_UNDECIDED
 from rackfit_server.advice.changes import Change, Dial, Swaps, dials
 from rackfit_server.advice.trials import Trials
 from rackfit_server.fit.group import Group, read_group
@@ -41,14 +42,17 @@ class _Remedy(NamedTuple):
 
 def suggestions(trials: Trials, group: Group) -> list[Suggestion]:
     """For a refused group, smallest change first."""
-    search = _Search(trials, group)
-    remedies = [*search.swapped(), *search.turned_down()] or search.rebuilt()
+    search = _Search(trials.quick(), group)
+    remedies = search.remedies()
+    if VERDICT_UNDECIDED in trials.verdicts and not trials.expired():
+        closer = _Search(trials, group).remedies()
+        remedies = remedies + closer if trials.expired() else closer or remedies
     found: dict[str, Suggestion] = {}
     of_kind: Counter[int] = Counter()
     for remedy in sorted(remedies, key=lambda remedy: remedy.size):
-        of_kind[remedy.kind] += 1
-        if len(found) < _MOST and of_kind[remedy.kind] <= _MOST_OF_A_KIND:
-            message = _sentence(group, remedy.changes)
+        message = _sentence(group, remedy.changes)
+        if len(found) < _MOST and of_kind[remedy.kind] < _MOST_OF_A_KIND and message not in found:
+            of_kind[remedy.kind] += 1
             found[message] = Suggestion(
                 kind=remedy.kind,
                 message=message,
@@ -71,8 +75,7 @@ class _Search:
         self._suspects = [
             index
             for index in self._every
-            if self._fits([], [other for other in self._every if other != index], hard=False)
-            is not False
+            if self._fits([], [other for other in self._every if other != index]) is not False
         ]
 
     def changed(self, changes: Iterable[Change]) -> Group:
@@ -82,7 +85,10 @@ class _Search:
             change.edit(spec)
         return read_group(spec, self._group.units[0].selector.tolerances)
 
-    def swapped(self) -> Iterator[_Remedy]:
+    def remedies(self) -> list[_Remedy]:
+        return [*self._swapped(), *self._turned_down()] or self._rebuilt()
+
+    def _swapped(self) -> Iterator[_Remedy]:
         """One swap, for one unit or else for all that it concerns."""
         units, swaps = self._group.units, self._swaps
         yield from self._first(swaps.fabrics(), 1)
@@ -98,7 +104,7 @@ class _Search:
                 yield from found
                 break
 
-    def turned_down(self) -> Iterator[_Remedy]:
+    def _turned_down(self) -> Iterator[_Remedy]:
         """One kind of amount, in one unit or else in as many as it takes."""
         for kind in *_REPLICAS, *_SHAPE:
             alike = [dial for own in self._dials for dial in own if dial.kind == kind]
@@ -107,7 +113,7 @@ class _Search:
             if len(alike) > 1 and not any(alone) and (joint := self._restore([], [alike])):
                 yield joint
 
-    def rebuilt(self) -> list[_Remedy]:
+    def _rebuilt(self) -> list[_Remedy]:
         """Swap what cannot be had, turn everything down, then turn up as much as fits."""
         swaps: list[Change] = []
         for index in self._every:
@@ -123,15 +129,13 @@ class _Search:
         found = [self._restore(swaps, [by_kind[kind] for kind in order]) for order in orders]
         return list(filter(None, found))
 
-    def _fits(
-        self, changes: Sequence[Change], only: Iterable[int] | None = None, hard: bool = True
-    ) -> bool | None:
+    def _fits(self, changes: Sequence[Change], only: Iterable[int] | None = None) -> bool | None:
         if self._trials.expired():
             return None
         group = self.changed(changes) if changes else self._group
         if only is not None:
             group = group._replace(units=[group.units[index] for index in only])
-        return self._trials.fits(group, hard)
+        return self._trials.fits(group)
 
     def _teams(self, users: list[int]) -> Iterator[list[int]]:
         """Which of these units to change at once, fewest first."""
@@ -192,7 +196,7 @@ class _Search:
                 return {dial: min(notch, dial.top) for dial in rising}
 
             low, top = max(map(notches.__getitem__, rising)), max(dial.top for dial in rising)
-            if low < top and not self._fits(changes(level(top)), hard=False):
+            if low < top and not self._fits(changes(level(top))):
                 top = self._trials.most(lambda n: self.changed(changes(level(n))), low, top).number
             notches.update(level(top))
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from rackfit_proto.rackfit.v1.fit_pb2 import VERDICT_FITS, VERDICT_UNDECIDED
@@ -19,58 +20,69 @@ class Most(NamedTuple):
     proven: bool
 
 
+@dataclass(frozen=True)
 class Trials:
-    def __init__(self, supply: Supply, deadline: float) -> None:
-        self.supply = supply
-        self.deadline = deadline
+    supply: Supply
+    deadline: float
+    patient: bool = True
+    """Whether a question that the quick stages leave open gets a long search."""
+    verdicts: set[int] = field(default_factory=set)
+    """Those that the engine has given, to these trials and to all made from them."""
 
     def share(self, part: float) -> "Trials":
         """Trials that stop after this part of the time left."""
         now = time.monotonic()
-        return Trials(self.supply, now + (self.deadline - now) * part)
+        return replace(self, deadline=now + (self.deadline - now) * part)
 
     def on(self, supply: Supply) -> "Trials":
-        return Trials(supply, self.deadline)
+        return replace(self, supply=supply)
+
+    def quick(self) -> "Trials":
+        return replace(self, patient=False)
 
     def expired(self) -> bool:
         return time.monotonic() >= self.deadline
 
-    def decide(self, group: Group, hard: bool = True) -> Decision:
-        """Undecided once the time is up. Without `hard`, only what is quick is tried."""
+    def decide(self, group: Group) -> Decision:
+        """Undecided once the time is up."""
         if self.expired():
             return Decision(VERDICT_UNDECIDED, group)
         decision = decide(self.supply, group)
-        if hard and decision.verdict == VERDICT_UNDECIDED:
+        if decision.verdict == VERDICT_UNDECIDED and self.patient:
             now = time.monotonic()
             if (seconds := (self.deadline - now) * _HARD_SHARE) > _LEAST_HARD_SECONDS:
-                return decide(self.supply, group, now + seconds)
+                decision = decide(self.supply, group, now + seconds)
+        self.verdicts.add(decision.verdict)
         return decision
 
-    def fits(self, group: Group, hard: bool = True) -> bool | None:
+    def fits(self, group: Group) -> bool | None:
         """None if undecided. A group with no units fits."""
         if not group.units:
             return True
-        verdict = self.decide(group, hard).verdict
+        verdict = self.decide(group).verdict
         return None if verdict == VERDICT_UNDECIDED else verdict == VERDICT_FITS
 
     def most(self, group_of: Callable[[int], Group], low: int, high: int) -> Most:
-        """The largest number up to `high` whose group fits. `low` is taken to fit."""
-        return self.boundary(lambda number, hard: self.fits(group_of(number), hard), low, high)
-
-    def boundary(self, holds: Callable[[int, bool], bool | None], low: int, high: int) -> Most:
-        """The largest number up to `high` for which something holds that does for all below it.
+        """The largest number up to `high` whose group fits. `low` is taken to fit.
 
         Quick questions come first, so that time running out still leaves a good answer.
         """
-        for hard in False, True:
-            ceiling, leap = high, 1
-            while low < ceiling and not self.expired():
-                # Climb from below, since small groups are the quicker to place.
-                number = min(low + leap, (low + ceiling + 1) // 2)
-                answer = holds(number, hard)
-                if answer:
-                    low, leap = number, leap * 8
-                else:
-                    ceiling = number - 1
-                    high = high if answer is None else ceiling
+        quick = self.quick()
+        low, high = self.boundary(lambda number: quick.fits(group_of(number)), low, high)
+        if self.patient:
+            low, high = self.boundary(lambda number: self.fits(group_of(number)), low, high)
         return Most(low, low >= high)
+
+    def boundary(self, holds: Callable[[int], bool | None], low: int, high: int) -> tuple[int, int]:
+        """Narrow the range in which something stops holding: the last shown, the last possible."""
+        ceiling, leap = high, 1
+        while low < ceiling and not self.expired():
+            # Climb from below, since small groups are the quicker to place.
+            number = min(low + leap, (low + ceiling + 1) // 2)
+            answer = holds(number)
+            if answer:
+                low, leap = number, leap * 8
+            else:
+                ceiling = number - 1
+                high = high if answer is None else ceiling
+        return low, high
