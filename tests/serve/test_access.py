@@ -209,6 +209,8 @@ def test_mutual_tls_end_to_end(pki):
                 client.list_clusters(timeout=3)
                 return client.put_cluster(rackfit.Cluster())
 
+        with rackfit.Client(server.address, tls=rackfit.Tls(pki.ca.cert, *pki.reader)) as reader:
+            assert reader.list_clusters().clusters == []
         assert put(*pki.scheduler) == put(*pki.workload)
         with pytest.raises(rackfit.PermissionDeniedError, match="PutCluster"):
             put(*pki.reader)

@@ -41,12 +41,36 @@ def test_it_serves_this_host_until_a_signal_ends_its_streams(how):
         assert "ERROR" not in server.log()
 
 
-def test_a_stored_default_is_not_hidden_by_the_host(tmp_path):
-    with running_server("--no-host", data=tmp_path) as first:
-        assert sources(first) == {}
-        with rackfit.Client(first.address) as client:
-            client.put_cluster(rackfit.Cluster(nodes=[rackfit.Node(name="pushed")]))
+def node_names(server):
+    with rackfit.Client(server.address) as client:
+        return [node.name for node in client.get_cluster().cluster.nodes]
+
+
+def test_an_agent_replaces_the_host_that_nobody_asked_for():
+    with running_server() as server, rackfit.Client(server.address) as client:
+        client.report_node(rackfit.Node(name="reported"))
+        assert sources(server)["default"].kind == rackfit.SourceKind.SOURCE_KIND_AGENTS
+        assert node_names(server) == ["reported"]
+
+
+def test_a_host_that_was_asked_for_stays(tmp_path):
+    (tmp_path / "rackfit.yaml").write_text("clusters: {default: {host: true}}")
+    with (
+        running_server("--config", tmp_path / "rackfit.yaml") as server,
+        rackfit.Client(server.address) as client,
+    ):
+        with pytest.raises(rackfit.FailedPreconditionError):
+            client.put_cluster(rackfit.Cluster())
+        with pytest.raises(rackfit.FailedPreconditionError):
+            client.report_node(rackfit.Node(name="reported"))
+
+
+def test_a_put_replaces_the_host_and_is_not_hidden_by_it_after_a_restart(tmp_path):
+    with running_server(data=tmp_path) as first, rackfit.Client(first.address) as client:
+        client.put_cluster(rackfit.Cluster(nodes=[rackfit.Node(name="pushed")]))
+        assert node_names(first) == ["pushed"]
     with running_server("--listen", first.address, data=tmp_path) as second:
+        assert node_names(second) == ["pushed"]
         assert sources(second)["default"].kind == rackfit.SourceKind.SOURCE_KIND_PUSHED
     file = inventory_file(tmp_path / "lab.json", "a")
     assert "holds a pushed cluster" in refused_start(tmp_path, "--data", tmp_path, "-i", file)

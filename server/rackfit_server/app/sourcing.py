@@ -29,6 +29,8 @@ class Inlet(NamedTuple):
     source: Source | None
     """None for agents, which call the server."""
     terms: pb.ClusterTerms | None
+    placeholder: bool = False
+    """Nobody asked for it, so it gives way to a put or an agent."""
 
 
 def prepare_inlets(settings: Settings) -> dict[str, Inlet]:
@@ -68,7 +70,9 @@ def fallback_inlets(settings: Settings, clusters: Clusters) -> dict[str, Inlet]:
     """This host, unless it would hide a stored cluster or differ from one replica to the next."""
     if settings.no_host or settings.store or DEFAULT_CLUSTER in clusters.listed:
         return {}
-    return {DEFAULT_CLUSTER: _inlet(ClusterSettings(host=True), settings)}
+    return {
+        DEFAULT_CLUSTER: _inlet(ClusterSettings(host=True), settings)._replace(placeholder=True)
+    }
 
 
 class Sources:
@@ -83,9 +87,9 @@ class Sources:
     ) -> None:
         self._started: list[tuple[int, _NotingFeed]] = []
         for_agents, enrichers = {}, {}
-        for name, (kind, origin, source, terms) in inlets.items():
+        for name, (kind, origin, source, terms, placeholder) in inlets.items():
             try:
-                feed = _NotingFeed(clusters.feed(name, kind, origin, terms))
+                feed = _NotingFeed(clusters.feed(name, kind, origin, terms, placeholder))
             except FailedPreconditionError:
                 raise FailedPreconditionError(
                     f"the store holds a pushed cluster {name!r}, so {origin} cannot feed it: give "

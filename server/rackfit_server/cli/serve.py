@@ -111,8 +111,9 @@ def serve(
 ) -> None:
     """Serve inventory and answer fit queries, until stopped.
 
-    With no source it serves this machine. A source with no NAME feeds the cluster `default`.
-    Any other name takes pushes, from `rackfit put` or from `rackfit agent`.
+    A source with no NAME feeds the cluster `default`. A name with no source takes pushes, from
+    `rackfit put` or `rackfit agent`. With no source at all, `default` is this machine until a push
+    replaces it.
     """
     from rackfit_server.app.config_file import read_config
     from rackfit_server.app.logs import configure_logs

@@ -137,15 +137,12 @@ class Router:
         async def send(data: Any, context: Any) -> None:
             request = parse_each(data) if method.client_streaming else parse(data)
             async with aclosing(call(request, context)) as replies:
-                begun = False
                 async for reply in replies:
-                    # Left to ride with a write that is then cancelled, headers would be sent twice.
-                    if not begun:
-                        await context.send_initial_metadata(())
-                        begun = True
                     await context.write(_encode(reply))
 
         async def until_stopped(data: Any, context: Any) -> None:
+            # If stopping cancelled the write that carries the headers, no status could follow.
+            await context.send_initial_metadata(())
             if self._stopping:
                 raise UnavailableError(_STOPPING)
             stream = asyncio.timeout(None)
