@@ -6,6 +6,8 @@ import grpc
 import pytest
 
 import rackfit
+from bench.support.workloads import hard_case
+from rackfit_proto.rackfit.v1.service_pb2_grpc import InventoryServiceStub
 from tests.serve.common import eventually, health, inventory_file, refused_start
 from tests.support.etcd import running_etcd
 from tests.support.server import running_server
@@ -39,6 +41,24 @@ def test_it_serves_this_host_until_a_signal_ends_its_streams(how):
             assert caught.value.code() == grpc.StatusCode.UNAVAILABLE
             assert "stopping" in caught.value.details()
         assert "ERROR" not in server.log()
+
+
+def test_a_search_finishes_after_one_signal_and_is_cut_off_by_a_second():
+    nodes, spec = hard_case(1, nodes=120)
+    with running_server() as server, grpc.insecure_channel(server.address) as channel:
+        stub = InventoryServiceStub(channel)
+        short, long = (
+            stub.Fit.future(
+                rackfit.FitRequest(cluster=nodes, group_spec=spec, budget={"seconds": seconds})
+            )
+            for seconds in (2, 60)
+        )
+        stub.Fit(rackfit.fit_request(cpu=1))
+        server.process.terminate()
+        assert short.result().groups[0].verdict == rackfit.VERDICT_UNDECIDED
+        assert not long.done()
+        assert server.stop() == 0
+        assert long.code() == grpc.StatusCode.UNAVAILABLE
 
 
 def node_names(server):

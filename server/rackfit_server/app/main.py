@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import signal
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -16,10 +15,10 @@ from rackfit_server.answers.desk import Desk
 from rackfit_server.app.addresses import Address
 from rackfit_server.app.credentials import load_access, load_tls
 from rackfit_server.app.metrics import Metrics
+from rackfit_server.app.process import abandon_threads, freeze_heap, tune_process
 from rackfit_server.app.settings import Settings
 from rackfit_server.app.sourcing import Sources, fallback_inlets, prepare_inlets
 from rackfit_server.app.supervision import Supervisor
-from rackfit_server.app.tuning import freeze_heap, tune_process
 from rackfit_server.fit.warmup import warm_up
 from rackfit_server.rpc import health
 from rackfit_server.rpc.reflection import reflection_servicers
@@ -51,15 +50,11 @@ def run_server(settings: Settings, announcer: Announcer) -> None:
     with suppress(asyncio.CancelledError):
         uvloop.run(app.run())
     log.info("stopped")
-    if app.warming:
-        # A compile cannot be interrupted, and Python would wait for its thread.
-        logging.shutdown()
-        os._exit(0)
+    abandon_threads()
 
 
 class _App:
     def __init__(self, settings: Settings, announcer: Announcer) -> None:
-        self.warming = False
         self._settings = settings
         self._announcer = announcer
         self._address = Address.parse(settings.listen, "--listen")
@@ -147,12 +142,10 @@ class _App:
         def on_compile() -> None:
             log.info("compiling the fit kernel; this happens once, and fits wait for it")
 
-        self.warming = True
         thread = ThreadPoolExecutor(1, "warm-up")
         warming = thread.submit(warm_up, on_compile)
         thread.shutdown(wait=False)
         await asyncio.wrap_future(warming)
-        self.warming = False
 
     async def _follow_store(self, store: Store, announce: Callable[[], None]) -> None:
         """Keep health equal to the store's, and announce the first time that it is well."""
