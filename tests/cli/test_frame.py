@@ -72,3 +72,10 @@ def test_bad_input_says_what_to_do(run, command, words):
     result = run(*command.split())
     assert (result.exit_code, result.stdout) == (2, "")
     assert words in result.stderr
+
+
+@pytest.mark.parametrize(("text", "words"), [("", "is empty"), ("nodes: []", "with --inventory")])
+def test_a_file_that_asks_nothing(run, text, words):
+    result = run("fit", "-", "-i", "x", stdin=text)
+    assert result.exit_code == 2
+    assert words in result.stderr

@@ -117,7 +117,12 @@ def _read(path: str, group: str | None) -> list[Ask]:
     from rackfit_server.sdl import compile_sdl
 
     text, name = read_text(path, _FILE_BYTES), display_name(path)
-    if is_sdl(parse_documents(text, name, allow_repeats=True)):
+    documents = parse_documents(text, name, allow_repeats=True)
+    if not documents:
+        raise InvalidRequestError.at(name, "the file is empty")
+    if isinstance(documents[0], dict) and documents[0].keys() & {"nodes", "cluster"}:
+        raise InvalidRequestError.at(name, "this is an inventory; pass it with --inventory")
+    if is_sdl(documents):
         # Compiled here so that faults carry the file's name. Sent as text to name its services.
         compiled = compile_sdl(text, name)
         for warning in compiled.warnings:

@@ -1,6 +1,8 @@
 """Answering from files, in this process. Only this module loads the fit kernel."""
 
+import gc
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import click
@@ -18,11 +20,27 @@ class Local:
             for note in inventory.notes:
                 warn(f"{paths[name]}: {note}")
 
-        from rackfit_server.fit.warmup import warm_up
-
-        warm_up(lambda: click.echo("Compiling the fit kernel. This happens once.", err=True))
+        _load_kernel()
 
     def ask(self, request: Any) -> Any:
         from rackfit_server.answers.local import ask_locally
 
         return ask_locally(self._inventories, request)
+
+
+@cache
+def _load_kernel() -> None:
+    # numba builds a great many objects that last until exit. Collecting among them is wasted.
+    gc.disable()
+    try:
+        from rackfit_server.fit.warmup import warm_up
+
+        warm_up(_before_compiling)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _before_compiling() -> None:
+    gc.enable()
+    click.echo("Compiling the fit kernel. This happens once.", err=True)
