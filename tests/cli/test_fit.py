@@ -8,6 +8,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 
 import rackfit
 from rackfit_proto.rackfit.v1.service_pb2 import PutClusterRequest
+from rackfit_server.cli.views.answers import fit_view
 from tests.support.build import T4, cluster, group, node, unit
 
 WEB = Path(__file__).parents[2] / "examples" / "web.yaml"
@@ -62,6 +63,7 @@ def test_pools_advise_but_only_adding_nodes_fits(run, on, save):
     assert (result.exit_code, groups(result)[0]["advice"]["growth"]["add"][0]["nodes"]) == (1, 2)
     assert run(*command, "--add", "big=2").exit_code == 0
     assert run(*command, "--add", "big=2", "--drain", "a").exit_code == 1
+    assert "\n  - big: " in run(*command, "--cpu", 100).stdout
     assert "has big" in run(*command, "--add", "huge=2").stderr
 
 
@@ -125,3 +127,15 @@ def test_screen_sorts_files_by_outcome(run, save):
     assert result.exit_code == 1
     assert "fits on 0 of 3 clusters" in result.stdout
     assert "cpus: does not fit" in result.stdout
+
+
+def test_advice_says_what_is_not_proven():
+    advice = rackfit.GroupAdvice(
+        suggestions=[{"message": "fewer", "proven": True}, {"message": "less"}],
+        growth={"message": "add", "add": [{"nodes": 1}]},
+    )
+    assert fit_view(rackfit.GroupFit(verdict=rackfit.VERDICT_NO_FIT), advice)[2:5] == [
+        "  - fewer",
+        "  - less (a smaller change was not ruled out)",
+        "  - add (a better set was not ruled out)",
+    ]

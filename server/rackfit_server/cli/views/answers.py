@@ -8,6 +8,7 @@ from rackfit import (
     GroupAdvice,
     GroupFit,
     GroupScreen,
+    Growth,
     Placement,
 )
 from rackfit_proto.rackfit.v1.advice_pb2 import Count
@@ -19,6 +20,7 @@ FITS, NO_FIT, UNDECIDED = 0, 1, 3
 _MOST_PLACEMENTS = 40
 _MOST_NAMES = 40
 _MOST_SUGGESTIONS = 4
+_MOST_POOLS = 5
 _VERDICTS = {FITS: ("fits", "green"), NO_FIT: ("does not fit", "red")}
 _OUTCOMES = (
     "fitting",
@@ -87,10 +89,15 @@ def _unit(unit_id: int, services: Sequence[str]) -> str:
 
 
 def _advice(advice: GroupAdvice, status: int) -> list[str]:
-    options = [each.message for each in advice.suggestions[:_MOST_SUGGESTIONS]]
+    options = [
+        each.message + ("" if each.proven else " (a smaller change was not ruled out)")
+        for each in advice.suggestions[:_MOST_SUGGESTIONS]
+    ]
     growth = advice.growth
     if growth.add:
-        options.append(growth.message)
+        options.append(
+            growth.message + ("" if growth.proven else " (a better set was not ruled out)")
+        )
     lines = []
     if options:
         lines.append(styled("What would fit:", bold=True).text)
@@ -98,7 +105,7 @@ def _advice(advice: GroupAdvice, status: int) -> list[str]:
     elif status == NO_FIT:
         lines.append("No smaller request or other hardware was found to fit.")
     if advice.HasField("growth") and not growth.add:
-        lines += prose(growth.message)
+        lines += _no_growth(growth)
     room = [
         f"{_most(each.replicas, 'replica')}"
         + (f" of {_unit(each.unit_id, each.services)}" if each.services else "")
@@ -109,6 +116,15 @@ def _advice(advice: GroupAdvice, status: int) -> list[str]:
     if advice.copies.most:
         room.append(f"or the whole group {_most(advice.copies, 'time')}")
     return lines + (prose(f"Room for {', '.join(room)}.") if room else [])
+
+
+def _no_growth(growth: Growth) -> list[str]:
+    lines = prose(growth.message)
+    for pool, why in sorted(growth.unusable.items())[:_MOST_POOLS]:
+        lines += prose(f"{pool}: {why}", "  - ")
+    if len(growth.unusable) > _MOST_POOLS:
+        lines.append(f"  and {len(growth.unusable) - _MOST_POOLS:,} more; --json lists them all")
+    return lines
 
 
 def _most(count: Count, noun: str) -> str:
