@@ -59,6 +59,9 @@ def test_the_search_and_the_solver_agree_on_larger_cases():
     rng, seen = random.Random(2), Counter()
     while min(seen[layout.FITS], seen[layout.FRAGMENTED]) < 60:
         nodes, spec = random_case(rng, rng.randint(5, 10), rng.randint(3, 5), 5)
+        for twin in range(rng.choice([0, 3])):
+            nodes.nodes.append(nodes.nodes[0])
+            nodes.nodes[-1].name = f"twin{twin}"
         supply = Supply.of(Inventory(nodes))
         decision = decide(supply, read_group(spec), time.monotonic() + 30)
         if decision.stage != layout.SEARCH:
@@ -66,12 +69,21 @@ def test_the_search_and_the_solver_agree_on_larger_cases():
         units = np.array(unit_fields(decision.group.units, supply.traits)).reshape(
             len(spec.resources), -1
         )
-        if not decision.placed and engine_fit(nodes, spec).reasons[0].exclusions:
-            continue
         outcome, _ = solve(supply, units, time.monotonic() + 30)
         assert (outcome == layout.FITS) == bool(decision.placed), (nodes, spec)
         assert not decision.placed or is_valid(supply, units, decision.placed)
         seen[outcome] += 1
+
+
+@pytest.mark.parametrize(("extra", "expected"), [(0, "FITS"), (1, "NO_FIT")])
+def test_many_equal_nodes_are_counted_not_listed(extra, expected):
+    # Only one of each shape fills a node with no CPU wasted.
+    nodes = cluster(*(node(f"n{i}", cpu=100) for i in range(600)))
+    spec = group(unit(600, cpu=47), unit(600 + extra, cpu=31), unit(600 - extra, cpu=21))
+    answer = engine_fit(nodes, spec)
+    assert verdict(answer) == expected
+    if answer.placements:
+        oracle.assert_valid(nodes, spec, answer)
 
 
 @pytest.mark.parametrize("bits", [10, 20, 40, 60])

@@ -15,8 +15,9 @@ from rackfit_server import limits
 
 T = TypeVar("T")
 
-# A search stops itself on time; this covers a late last step. Callers' deadlines allow for it.
-_GRACE_SECONDS = 0.015
+# A search stops itself on time, but its last step can be long, and it must then be explained.
+_OVERRUN_SECONDS = 0.3
+_LEAST_WAIT_SECONDS = 0.015
 _NICENESS = 10
 
 
@@ -33,11 +34,12 @@ class Workers:
         if self._jobs >= self._most:
             raise LimitError(f"{self._most} searches are running or waiting: try again shortly")
         now = time.monotonic()
-        # Time between the two is the caller's to spend on a job that is queued or nearly done.
-        give_up = stop + 1 if deadline is None else min(stop + 1, (stop + deadline) / 2)
+        give_up = stop + _OVERRUN_SECONDS
+        if deadline is not None:
+            give_up = min(give_up, (stop + deadline) / 2)
         self._jobs += 1
         try:
-            async with asyncio.timeout(max(give_up - now, _GRACE_SECONDS)):
+            async with asyncio.timeout(max(give_up - now, _LEAST_WAIT_SECONDS)):
                 return await asyncio.wrap_future(self._pool.submit(job))
         except TimeoutError:
             return None

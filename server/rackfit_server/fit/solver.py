@@ -1,8 +1,13 @@
-"""The last stage: a group that the kernel left open, as an integer program."""
+"""The last stage: a group that the kernel left open, as an integer program.
+
+The program asks for at least enough replicas on each unit's chosen option. Any beyond that are
+simply not placed.
+"""
 
 import math
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -11,93 +16,143 @@ from rackfit_server.fit.kernel import layout as at
 from rackfit_server.fit.kernel.bounds import shortlist
 from rackfit_server.fit.kernel.greedy import TALLY_WIDTH
 from rackfit_server.fit.kernel.layout import Ints
+from rackfit_server.fit.node_classes import NodeClass, node_classes
 from rackfit_server.fit.program import Program
 from rackfit_server.fit.supply import Supply
 
 # Past this many, building the program alone would outlast any budget's worth of solving it.
-_MOST_CANDIDATES = 200_000
+_MOST_CANDIDATES = 400_000
+
+_Option = tuple[int, int]
+"""A unit and one of its options."""
 
 
 def solve(supply: Supply, units: Ints, deadline: float) -> tuple[int, list[int]]:
     """The outcome, and the placement if it fits."""
     table = supply.traits.table
     tally = np.zeros((table.shape[1], TALLY_WIDTH), np.int64)
-    found = shortlist(supply.columns, 0, len(supply.nodes), table, units, tally)
-    if len(found) > _MOST_CANDIDATES:
+    candidates = shortlist(supply.columns, 0, len(supply.nodes), table, units, tally)
+    if not len(candidates):
+        return at.FRAGMENTED, []
+    if len(candidates) > _MOST_CANDIDATES:
         return at.OPEN, []
-    candidates: list[list[int]] = found.tolist()
-    program = Program()
-    # Variable i is the number of replicas on candidate i.
-    for candidate in candidates:
-        program.variable(candidate[at.REPLICAS])
-    needs: list[list[int]] = units.tolist()
-    _choose_options(program, supply.columns, needs, candidates)
-    by_node = defaultdict(list)
-    for variable, candidate in enumerate(candidates):
-        by_node[candidate[at.NODE]].append(variable)
-    for node, variables in by_node.items():
+    model = _Model(supply.columns, units.tolist())
+    for each in node_classes(supply.columns, units, candidates):
         if time.monotonic() > deadline:
             return at.OPEN, []
-        _share_node(program, supply.columns[:, node].tolist(), needs, candidates, variables)
-
-    solution = program.solve(deadline)
-    if solution is None:
-        return at.OPEN, []
+        model.add(each)
+    model.choose_options(candidates[candidates[:, at.RANK] == 0].tolist())
+    model.bound_skus(candidates.tolist())
+    solution = model.program.solve(deadline)
     if not solution:
-        return at.FRAGMENTED, []
-    placed = []
-    for candidate, replicas in zip(candidates, solution, strict=False):
-        if replicas:
-            placed += [*candidate[: at.REPLICAS], replicas]
+        return at.OPEN if solution is None else at.FRAGMENTED, []
+    placed = model.placement(solution)
     return (at.FITS, placed) if is_valid(supply, units, placed) else (at.OPEN, [])
 
 
-def _choose_options(
-    program: Program, columns: Ints, needs: list[list[int]], candidates: list[list[int]]
-) -> None:
-    """Each unit puts all its replicas on one option, and peers agree on a network."""
-    options = defaultdict(list)
-    for variable, candidate in enumerate(candidates):
-        options[candidate[at.UNIT], candidate[at.OPTION]].append(variable)
-    of_unit = defaultdict(list)
-    on_network: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
-    for (unit, _), variables in options.items():
-        chosen = program.variable(1)
-        program.row([*variables, chosen], [1] * len(variables) + [-needs[unit][at.COUNT]], 0, 0)
-        of_unit[unit].append(chosen)
-        if needs[unit][at.NETWORK_GROUP]:
-            node = candidates[variables[0]][at.NODE]
-            on_network[unit, int(columns[at.NETWORK, node])].append(chosen)
-    leaders: dict[int, int] = {}
-    for unit, need in enumerate(needs):
-        program.row(of_unit[unit], [1] * len(of_unit[unit]), 1, 1)
-        leaders.setdefault(need[at.NETWORK_GROUP], unit)
-    for (unit, network), mine in on_network.items():
-        leader = leaders[needs[unit][at.NETWORK_GROUP]]
-        if leader != unit:
-            theirs = on_network.get((leader, network), [])
-            program.row(mine + theirs, [1] * len(mine) + [-1] * len(theirs), -math.inf, 0)
+class _Model:
+    def __init__(self, columns: Ints, needs: list[list[int]]) -> None:
+        self.program = Program()
+        self._columns, self._needs = columns, needs
+        self._room: defaultdict[_Option, dict[int, int]] = defaultdict(dict)
+        """The replicas that each variable provides."""
+        self._chosen: dict[_Option, int] = {}
+        self._counted: list[tuple[NodeClass, list[int]]] = []
+        self._single: list[tuple[list[int], int]] = []
 
+    def add(self, nodes: NodeClass) -> None:
+        if len(nodes.fillings):
+            self._count_fillings(nodes)
+        else:
+            for candidates in nodes.nodes:
+                self._share_node(candidates.tolist())
 
-def _share_node(
-    program: Program,
-    column: list[int],
-    needs: list[list[int]],
-    candidates: list[list[int]],
-    variables: list[int],
-) -> None:
-    """The replicas on one node stay within each of its amounts, and one to a label."""
-    sizes: defaultdict[int, dict[int, int]] = defaultdict(dict)
-    peers = defaultdict(list)
-    for variable in variables:
-        need, slot = needs[candidates[variable][at.UNIT]], candidates[variable][at.SLOT]
-        for amount in range(at.GPUS + 1):
-            field = slot + at.FREE if amount == at.GPUS else amount
-            if need[amount] and column[field] != at.UNLIMITED:
-                sizes[field][variable] = need[amount]
-        if need[at.SPREAD]:
-            peers[need[at.SPREAD]].append(variable)
-    for field, sized in sizes.items():
-        program.at_most(list(sized), list(sized.values()), column[field])
-    for labelled in peers.values():
-        program.at_most(labelled, [1] * len(labelled), 1)
+    def _count_fillings(self, nodes: NodeClass) -> None:
+        """A variable for each filling: how many of the nodes are filled so."""
+        size = len(nodes.nodes)
+        variables = [self.program.variable(size) for _ in range(len(nodes.fillings))]
+        self.program.row(variables, [1] * len(variables), size, size)
+        for candidate, counts in zip(
+            nodes.nodes[0].tolist(), nodes.fillings.T.tolist(), strict=True
+        ):
+            room = self._room[candidate[at.UNIT], candidate[at.OPTION]]
+            room.update((v, count) for v, count in zip(variables, counts, strict=True) if count)
+        self._counted.append((nodes, variables))
+
+    def _share_node(self, candidates: list[list[int]]) -> None:
+        """A variable for each candidate's replicas: within each amount, and one to a label."""
+        column = self._columns[:, candidates[0][at.NODE]].tolist()
+        sizes: defaultdict[int, dict[int, int]] = defaultdict(dict)
+        peers = defaultdict(list)
+        for candidate in candidates:
+            variable, need = (
+                self.program.variable(candidate[at.REPLICAS]),
+                self._needs[candidate[at.UNIT]],
+            )
+            self._single.append((candidate, variable))
+            self._room[candidate[at.UNIT], candidate[at.OPTION]][variable] = 1
+            for amount in range(at.GPUS + 1):
+                field = candidate[at.SLOT] + at.FREE if amount == at.GPUS else amount
+                if need[amount] and column[field] != at.UNLIMITED:
+                    sizes[field][variable] = need[amount]
+            if need[at.SPREAD]:
+                peers[need[at.SPREAD]].append(variable)
+        for field, sized in sizes.items():
+            self.program.at_most(list(sized), list(sized.values()), column[field])
+        for labelled in peers.values():
+            self.program.at_most(labelled, [1] * len(labelled), 1)
+
+    def choose_options(self, firsts: list[list[int]]) -> None:
+        """Each unit picks one option with room for it, and peers agree on a network."""
+        program, needs = self.program, self._needs
+        of_unit, on_network = defaultdict(list), defaultdict(list)
+        for candidate in firsts:
+            unit, option = candidate[at.UNIT], candidate[at.OPTION]
+            chosen = self._chosen[unit, option] = program.variable(1)
+            room = self._room[unit, option]
+            program.row([*room, chosen], [*room.values(), -needs[unit][at.COUNT]], 0, math.inf)
+            of_unit[unit].append(chosen)
+            if needs[unit][at.NETWORK_GROUP]:
+                on_network[unit, int(self._columns[at.NETWORK, candidate[at.NODE]])].append(chosen)
+        leaders: dict[int, int] = {}
+        for unit, need in enumerate(needs):
+            program.row(of_unit[unit], [1] * len(of_unit[unit]), 1, 1)
+            leaders.setdefault(need[at.NETWORK_GROUP], unit)
+        for (unit, network), mine in on_network.items():
+            leader = leaders[needs[unit][at.NETWORK_GROUP]]
+            if leader != unit:
+                theirs = on_network.get((leader, network), [])
+                program.row(mine + theirs, [1] * len(mine) + [-1] * len(theirs), -math.inf, 0)
+
+    def bound_skus(self, candidates: list[list[int]]) -> None:
+        """Implied by the rest, but it lets the solver rule out choices of SKU without packing."""
+        usable: defaultdict[int, Counter[tuple[int, int]]] = defaultdict(Counter)
+        wanted: defaultdict[int, dict[int, int]] = defaultdict(dict)
+        for unit, node, slot, replicas, option, _ in candidates:
+            if slot:
+                need, sku = self._needs[unit], int(self._columns[slot + at.SKU, node])
+                usable[sku][slot + at.FREE, node] += need[at.GPUS] * replicas
+                wanted[sku][self._chosen[unit, option]] = need[at.GPUS] * need[at.COUNT]
+        for sku, sizes in wanted.items():
+            free = ((gpus, int(self._columns[cell])) for cell, gpus in usable[sku].items())
+            limit = sum(gpus if left == at.UNLIMITED else min(gpus, left) for gpus, left in free)
+            self.program.at_most(list(sizes), list(sizes.values()), limit)
+
+    def placement(self, solution: Sequence[int]) -> list[int]:
+        chosen = [option for option, variable in self._chosen.items() if solution[variable]]
+        left = Counter({option: self._needs[option[0]][at.COUNT] for option in chosen})
+        placed: list[int] = []
+        for candidate, room in self._offered(solution):
+            option = candidate[at.UNIT], candidate[at.OPTION]
+            if replicas := min(room, left[option]):
+                left[option] -= replicas
+                placed += [*candidate[: at.REPLICAS], replicas]
+        return placed
+
+    def _offered(self, solution: Sequence[int]) -> Iterator[tuple[list[int], int]]:
+        for candidate, variable in self._single:
+            yield candidate, solution[variable]
+        for nodes, variables in self._counted:
+            filled = nodes.fillings.repeat([solution[v] for v in variables], axis=0).tolist()
+            for candidates, filling in zip(nodes.nodes, filled, strict=False):
+                yield from zip(candidates.tolist(), filling, strict=True)

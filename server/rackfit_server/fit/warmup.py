@@ -9,6 +9,7 @@ from numba.core import event
 from rackfit_server.fit.kernel import layout
 from rackfit_server.fit.kernel.bounds import shortlist
 from rackfit_server.fit.kernel.diagnosis import take_census
+from rackfit_server.fit.kernel.fillings import fillings
 from rackfit_server.fit.kernel.greedy import TALLY_WIDTH
 from rackfit_server.fit.kernel.judge import judge
 from rackfit_server.fit.supply import Supply
@@ -35,3 +36,4 @@ def warm_up(on_compile: Callable[[], None]) -> None:
         judge(empty.columns, empty.span, table, units.ravel(), 1, 0, 0)
         take_census(empty.columns, 0, table, units, 0)
         shortlist(empty.columns, 0, 0, table, units, np.zeros((1, TALLY_WIDTH), np.int64))
+        fillings(empty.columns, units, np.zeros((1, layout.CANDIDATE_WIDTH), np.int64), 1)

@@ -160,8 +160,9 @@ def _now(
     elsewhere: Counter[int] = Counter()
     for (unit_id, _), count in waiting.items():
         elsewhere[unit_id] += count
+    last_first = reservation.holds[::-1]
     # A pod on another node takes over first what was held on a node that has left.
-    for hold in sorted(reservation.holds[::-1], key=lambda hold: hold.node in nodes):
+    for hold in sorted(last_first, key=lambda hold: hold.node in nodes):
         elsewhere[hold.unit_id] -= _hand_over(hold, elsewhere[hold.unit_id])
     held = [hold for hold in reservation.holds if hold.replicas]
     if not held:

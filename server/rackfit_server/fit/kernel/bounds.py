@@ -59,7 +59,7 @@ def shortlist(columns: Ints, start: int, end: int, table: Table, units: Ints, ta
     slots = (columns.shape[0] - at.FIRST_SLOT) // at.SLOT_WIDTH
     most = len(units) * min((end - start) * slots, len(tally) * enough)
     rows = np.empty((most, at.CANDIDATE_WIDTH), np.int64)
-    count = 0
+    count = at.ZERO
     for unit in range(len(units)):
         first, wanted = count, units[unit, at.COUNT]
         node = next_node(columns, start, end, table, units, unit)

@@ -31,7 +31,7 @@ def take_census(columns: Ints, end: int, table: Table, units: Ints, unit: int) -
     census = np.zeros((CENSUS_ROWS, CENSUS_WIDTH), np.int64)
     tally = np.zeros((table.shape[1], TALLY_WIDTH), np.int64)
     seen = np.empty(table.shape[1], np.int64)
-    return diagnose(columns, end * 0, end, table, units, unit, tally, seen, census), census
+    return diagnose(columns, at.ZERO, end, table, units, unit, tally, seen, census), census
 
 
 @leaf
@@ -53,7 +53,7 @@ def diagnose(
         census[FREE_ROW, field] = census[SUMS_ROW, field] = 0
     census[SUMS_ROW, NEVER_REPORTED] = -1
     selector, gpus, wanted = units[unit, at.SELECTOR], units[unit, at.GPUS], units[unit, at.COUNT]
-    options = 0
+    options = at.ZERO
     for node in range(max(start, 0), end):
         cause = int(table[selector, columns[at.HOST, node]])
         if cause:

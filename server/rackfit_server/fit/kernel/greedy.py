@@ -23,10 +23,10 @@ def place_in_turn(
     placed: Ints,
 ) -> tuple[int, int]:
     """Try the units in rotation from `first`. Gives the one that failed or -1, and the rows."""
-    rows, failed = 0, -1
+    rows, failed = at.ZERO, -1
     for turn in range(len(units)):
         unit = (first + turn) % len(units)
-        network = 0
+        network = at.ZERO
         if units[unit, at.NETWORK_GROUP]:
             for row in range(rows):
                 if units[placed[row, at.UNIT], at.NETWORK_GROUP] == units[unit, at.NETWORK_GROUP]:
@@ -68,7 +68,7 @@ def _gather(
     """
     wanted = units[unit, at.COUNT]
     tier_field = at.GPU_TIER if units[unit, at.GPUS] else at.CPU_TIER
-    count, tiers = 0, 0
+    count, tiers = at.ZERO, 0
     node = next_node(columns, start, end, table, units, unit)
     while node < end:
         if network == 0 or network == columns[at.NETWORK, node]:

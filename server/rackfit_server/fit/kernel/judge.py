@@ -48,7 +48,7 @@ def judge(
         outcome, stage, rows = _try_orders(
             columns, start, end, table, units, max(patience, 0), tally, found, placed
         )
-        if outcome == at.OPEN and steps > 0:
+        if outcome == at.OPEN:
             candidates = shortlist(columns, start, end, table, units, tally)
             outcome, stage = at.FRAGMENTED, at.SEARCH
             if len(candidates):
@@ -81,7 +81,7 @@ def _try_orders(
     placed: Ints,
 ) -> tuple[int, int, int]:
     """Each order starts with the unit that failed the last. If it fails again, that is a proof."""
-    first = len(units) * 0
+    first = at.ZERO
     for _ in range(_GREEDY_ORDERS):
         failed, rows = place_in_turn(
             columns, start, end, table, units, first, patience, tally, found, placed

@@ -1,5 +1,7 @@
 """The arrays that the kernel reads and writes."""
 
+from typing import cast
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,6 +9,8 @@ Ints = NDArray[np.int64]
 Table = NDArray[np.uint8]
 
 UNLIMITED = 2**63 - 1
+# Pass this in place of 0, for which numba would compile the callee a second time.
+ZERO = cast(int, np.int64(0))
 
 # `columns[field, node]` and `units[unit, field]` both start with the amounts: free and needed.
 # A node's GPUS is only an upper bound on one replica's; its slots hold the real figures.

@@ -41,7 +41,7 @@ def search(
     cells, plan = np.zeros((count + 1, size, 3), np.int64), np.zeros((size, 4), np.int64)
     ahead = np.zeros((count + 1, at.GPUS + size))
     failed = np.zeros((min(61 + steps // 256, 65521), 3), np.int64)
-    unit, attempt = 0, 0
+    unit, attempt = at.ZERO, at.ZERO
     plan[0, _CHOICE] = -1
     while unit >= 0:
         steps -= 1 + len(rows) // size
@@ -159,9 +159,9 @@ def _fill(
         remaining += count
         # Past 63 bits the counts cannot be encoded, and nothing is remembered.
         radix = radix * (count + 1) if radix < at.UNLIMITED // (count + 1) else 0
-    if _short_ahead(units, plan, ahead, len(cells) * 0):
+    if _short_ahead(units, plan, ahead, at.ZERO):
         return False, steps
-    index, unit, forward = 0, 0, True
+    index, unit, forward = at.ZERO, at.ZERO, True
     while steps >= 0:
         steps -= 2
         if unit == size:
