@@ -6,12 +6,12 @@ from rackfit_proto.rackfit.v1.advice_pb2 import GroupAdvice, NodePool
 from rackfit_proto.rackfit.v1.cluster_pb2 import ClusterTerms
 from rackfit_proto.rackfit.v1.fit_pb2 import VERDICT_FITS, VERDICT_UNDECIDED
 from rackfit_server.advice.advisor import advise
-from rackfit_server.advice.pools import check_pools
 from rackfit_server.fit.engine import decide
 from rackfit_server.fit.group import read_group
 from rackfit_server.fit.report import report
 from rackfit_server.fit.supply import Supply
 from rackfit_server.inventory.model import Inventory
+from rackfit_server.inventory.pools import check_pools
 from tests.support.build import A100, H100, T4, cluster, group, node, unit
 
 # Long enough for the kernel's first compile.

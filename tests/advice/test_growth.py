@@ -4,9 +4,9 @@ from rackfit._errors import InvalidRequestError
 from rackfit_proto.rackfit.v1.advice_pb2 import NodePool, WhatIf
 from rackfit_proto.rackfit.v1.cluster_pb2 import NodeDetail
 from rackfit_server import limits
-from rackfit_server.advice.pools import check_pools
 from rackfit_server.advice.what_if import imagine
 from rackfit_server.fit.hosts import Tolerance
+from rackfit_server.inventory.pools import check_pools
 from tests.advice.cases import added, ask, fits, supply_of
 from tests.support.build import T4, cluster, group, node, unit
 

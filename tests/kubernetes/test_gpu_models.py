@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rackfit_server.sources.gpu_catalog import MODELS, PCI_PRODUCTS
-from rackfit_server.sources.gpu_models import gpu_from_pci, gpu_from_product, pci_product
+from rackfit_server.hardware.gpu_catalog import MODELS, PCI_PRODUCTS
+from rackfit_server.hardware.gpu_models import gpu_from_pci, gpu_from_product, pci_product
 from tests.support.outside import corpus
 
 

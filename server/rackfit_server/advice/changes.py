@@ -14,9 +14,9 @@ from rackfit_server.fit import wording
 from rackfit_server.fit.group import EPHEMERAL, FABRIC_PINS, LABEL_KEYS, RAM, Group, Unit
 from rackfit_server.fit.hosts import Host
 from rackfit_server.fit.kernel import layout
-from rackfit_server.fit.skus import ANY, UNKNOWN, Sku, parse_gpu_key
 from rackfit_server.fit.wording import listed, plural
-from rackfit_server.sources.gpu_models import gpu_from_product
+from rackfit_server.hardware.gpu_models import gpu_from_product
+from rackfit_server.hardware.skus import ANY, UNKNOWN, Sku, parse_gpu_key
 
 _MI, _GI = 2**20, 2**30
 # Round amounts: up to each bound, multiples of its step. Past the last, whole cores or Gi.

@@ -11,8 +11,8 @@ from rackfit_server.advice.trials import Most, Trials
 from rackfit_server.fit.engine import Decision, short_pools
 from rackfit_server.fit.group import Group, Unit
 from rackfit_server.fit.kernel import layout as at
-from rackfit_server.fit.skus import Sku
 from rackfit_server.fit.supply import Supply
+from rackfit_server.hardware.skus import Sku
 
 
 def copies(trials: Trials, group: Group) -> Most:

@@ -11,10 +11,10 @@ from rackfit_proto.rackfit.v1.advice_pb2 import NodePool
 from rackfit_proto.rackfit.v1.cluster_pb2 import NodeDetail
 from rackfit_server.fit.hosts import Host
 from rackfit_server.fit.nodes import NodeSupply, read_node, remaining
-from rackfit_server.fit.skus import ANY, UNKNOWN, Sku, parse_gpu_model, sku_of
 from rackfit_server.fit.supply import Supply
 from rackfit_server.fit.wording import hosts_of
-from rackfit_server.sources.gpu_models import gpu_from_product
+from rackfit_server.hardware.gpu_models import gpu_from_product
+from rackfit_server.hardware.skus import ANY, UNKNOWN, Sku, parse_gpu_model, sku_of
 
 IMAGINED = "+"
 """An imagined node is called POOL+N."""

@@ -6,8 +6,8 @@ from rackfit._errors import InvalidRequestError
 from rackfit_proto.rackfit.v1.advice_pb2 import WhatIf
 from rackfit_server import limits
 from rackfit_server.advice.machines import IMAGINED, Machines, unknown_size
-from rackfit_server.advice.pools import check_pool
 from rackfit_server.fit.supply import Supply
+from rackfit_server.inventory.pools import check_pool
 
 
 def imagine(supply: Supply, what_if: WhatIf) -> None:

@@ -12,7 +12,6 @@ from rackfit_proto.rackfit.v1.advice_pb2 import GroupAdvice
 from rackfit_proto.rackfit.v1.fit_pb2 import VERDICT_UNDECIDED, GroupFit
 from rackfit_server import limits
 from rackfit_server.advice.advisor import advise
-from rackfit_server.advice.pools import check_pools
 from rackfit_server.advice.what_if import imagine
 from rackfit_server.answers.asks import Ask, read_ask
 from rackfit_server.answers.workers import Workers
@@ -22,6 +21,7 @@ from rackfit_server.fit.report import report, report_out_of_time, report_stale
 from rackfit_server.fit.supply import Supply
 from rackfit_server.inventory.checks import check_inventory
 from rackfit_server.inventory.model import Inventory
+from rackfit_server.inventory.pools import check_pools
 from rackfit_server.state.cluster import ClusterState
 from rackfit_server.state.clusters import Clusters
 

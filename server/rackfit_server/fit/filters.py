@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rackfit._errors import InvalidRequestError
 from rackfit_proto.rackfit.v1.demand_pb2 import DeviceFilter
 from rackfit_server import limits
-from rackfit_server.fit.skus import Sku
+from rackfit_server.hardware.skus import Sku
 
 
 class Filter(NamedTuple):

@@ -9,7 +9,7 @@ from rackfit._amounts import UNLIMITED, Usage
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import GPUInfo
 from rackfit_proto.rackfit.v1.cluster_pb2 import Device
 from rackfit_server.fit.filters import Filter
-from rackfit_server.fit.skus import UNKNOWN, Sku, sku_of
+from rackfit_server.hardware.skus import UNKNOWN, Sku, sku_of
 
 
 class Card(NamedTuple):

@@ -11,8 +11,8 @@ from rackfit_proto.akash.base.resources.v1beta4.resources_pb2 import Endpoint
 from rackfit_proto.akash.deployment.v1beta4.groupspec_pb2 import GroupSpec, ResourceUnit
 from rackfit_server import limits
 from rackfit_server.fit.hosts import CPU_KEYS, Selector, Tolerance, cpu_fact
-from rackfit_server.fit.skus import Sku, parse_gpu_key
 from rackfit_server.fit.terms import LEASED_IPS, Levels, Requirements
+from rackfit_server.hardware.skus import Sku, parse_gpu_key
 
 FABRIC_PINS = ("capabilities/rdma/fabric/", "capabilities/gpu-interconnect/fabric/")
 LABEL_KEYS = ("rdma_group", "interconnect/group")

@@ -11,7 +11,7 @@ from rackfit_proto.rackfit.v1 import fit_pb2 as codes
 from rackfit_proto.rackfit.v1.cluster_pb2 import NodeDetail
 from rackfit_proto.rackfit.v1.demand_pb2 import Toleration
 from rackfit_server import limits
-from rackfit_server.fit.skus import Sku
+from rackfit_server.hardware.skus import Sku
 from rackfit_server.inventory.checks import TAINT_EFFECTS
 
 _ARCHITECTURES = {"": "amd64", "x86_64": "amd64", "aarch64": "arm64"}

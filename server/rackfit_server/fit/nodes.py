@@ -11,8 +11,8 @@ from rackfit_server.fit.filters import Filter
 from rackfit_server.fit.gpus import Gpus, HeldGpus, Offer, offers, read_gpus
 from rackfit_server.fit.hosts import Host, read_host
 from rackfit_server.fit.kernel import layout
-from rackfit_server.fit.skus import Sku
 from rackfit_server.fit.traits import Traits
+from rackfit_server.hardware.skus import Sku
 
 _NO_DETAIL = NodeDetail()
 

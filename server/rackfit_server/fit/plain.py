@@ -10,7 +10,7 @@ from rackfit_proto.akash.deployment.v1beta4.groupspec_pb2 import GroupSpec
 from rackfit_proto.rackfit.v1.demand_pb2 import Demand, DemandUnit
 from rackfit_server import limits
 from rackfit_server.fit.group import FABRIC_PINS, RAM
-from rackfit_server.fit.skus import parse_gpu_model
+from rackfit_server.hardware.skus import parse_gpu_model
 
 T = TypeVar("T")
 

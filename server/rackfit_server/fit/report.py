@@ -12,8 +12,8 @@ from rackfit_server.fit.gpus import pick_devices
 from rackfit_server.fit.group import Group
 from rackfit_server.fit.kernel.layout import SKU
 from rackfit_server.fit.reasons import add_reason, add_reasons
-from rackfit_server.fit.skus import Sku
 from rackfit_server.fit.supply import Supply
+from rackfit_server.hardware.skus import Sku
 
 _USAGE_UNKNOWN = (
     "it would fit on idle nodes, but the inventory does not say what is in use. Dump the pods too, "

@@ -7,7 +7,7 @@ import numpy as np
 from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_NO_SUCH_GPU
 from rackfit_server import limits
 from rackfit_server.fit.hosts import Host, Selector
-from rackfit_server.fit.skus import Sku
+from rackfit_server.hardware.skus import Sku
 
 _KEPT_SELECTORS = 4 * limits.UNITS
 

@@ -9,8 +9,8 @@ from rackfit_proto.rackfit.v1.advice_pb2 import NodePool
 from rackfit_server.formats.fields import Fields
 from rackfit_server.formats.keys import fold
 from rackfit_server.formats.values import BadValueError
+from rackfit_server.hardware.gpu_models import gpu_from_product
 from rackfit_server.inventory.checks import TAINT_EFFECTS
-from rackfit_server.sources.gpu_models import gpu_from_product
 
 _log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import numpy as np
 from rackfit._amounts import UNLIMITED
 from rackfit_proto.rackfit.v1.cluster_pb2 import Amounts, ClusterSummary, GpuTotal
 from rackfit_server.fit.kernel import layout as at
-from rackfit_server.fit.skus import Sku
+from rackfit_server.hardware.skus import Sku
 from rackfit_server.state.cluster import ClusterState
 
 

@@ -5,8 +5,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from rackfit_proto.rackfit.v1.cluster_pb2 import Device
-from rackfit_server.sources.gpu_catalog import VENDOR_IDS
-from rackfit_server.sources.gpu_models import gpu_from_pci, pci_product
+from rackfit_server.hardware.gpu_catalog import VENDOR_IDS
+from rackfit_server.hardware.gpu_models import gpu_from_pci, pci_product
 from rackfit_server.sources.host.kernel_files import labelled, read
 
 # By vendor, which leaves out the display chips of servers and virtual machines. NVSwitches are

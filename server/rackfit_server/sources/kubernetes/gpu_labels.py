@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from rackfit._quantities import tidy_quantity
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import GPUInfo
-from rackfit_server.sources.gpu_catalog import VENDOR_IDS
-from rackfit_server.sources.gpu_models import gpu_from_pci, gpu_from_product, pci_product
+from rackfit_server.hardware.gpu_catalog import VENDOR_IDS
+from rackfit_server.hardware.gpu_models import gpu_from_pci, gpu_from_product, pci_product
 from rackfit_server.sources.kubernetes.facts import NodeFacts, count_in
 
 AKASH_GPU_PREFIX = "akash.network/capabilities.gpu.vendor."

@@ -10,7 +10,7 @@ from rackfit._quantities import MAX_AMOUNT
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import GPUInfo
 from rackfit_proto.rackfit.v1.cluster_pb2 import Device
 from rackfit_server import limits
-from rackfit_server.sources.gpu_models import gpu_from_product
+from rackfit_server.hardware.gpu_models import gpu_from_product
 from rackfit_server.sources.kubernetes import hami
 from rackfit_server.sources.kubernetes.cards import NVIDIA, labelled_devices, unknown_devices
 from rackfit_server.sources.kubernetes.facts import NodeFacts

@@ -7,7 +7,7 @@ from rackfit._errors import InvalidRequestError
 from rackfit._quantities import parse_bytes, parse_cpu
 from rackfit_proto.rackfit.v1.advice_pb2 import NodePool
 from rackfit_server import limits
-from rackfit_server.fit.skus import parse_gpu_model
+from rackfit_server.hardware.skus import parse_gpu_model
 from rackfit_server.inventory.checks import TAINT_EFFECTS
 
 _SMALLEST_SIZE = 2**20

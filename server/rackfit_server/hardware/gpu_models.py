@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import GPUInfo
-from rackfit_server.sources.gpu_catalog import MODELS, PCI_PRODUCTS, VENDOR_IDS
+from rackfit_server.hardware.gpu_catalog import MODELS, PCI_PRODUCTS, VENDOR_IDS
 
 _VENDORS_BY_ID = {pci_id: vendor for vendor, pci_id in VENDOR_IDS.items()}
 _BRANDS = {
