@@ -69,9 +69,8 @@ class InventoryServicer:
         heartbeat = _HEARTBEAT_SECONDS
         if request.HasField("heartbeat"):
             heartbeat = seconds(request.heartbeat, "heartbeat", 0.1, 300)
-        state = self._clusters.get(request.cluster_name)
         with watching(self._clusters):
-            async for event in watch(state, request.epoch, request.revision, heartbeat):
+            async for event in watch(self._clusters, request, heartbeat):
                 yield event
 
     def Fit(self, request: pb.FitRequest, context: Context) -> Awaitable[pb.FitResponse]:

@@ -3,14 +3,17 @@
 import asyncio
 from bisect import bisect_right
 from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import suppress
 from itertools import accumulate
 from operator import add, attrgetter
 
-from rackfit._errors import NotFoundError
+from rackfit._errors import NotFoundError, UnavailableError
 from rackfit_proto.rackfit.v1 import service_pb2 as pb
 from rackfit_server import limits
+from rackfit_server.inventory.checks import check_name
 from rackfit_server.state.cluster import ClusterState
-from rackfit_server.state.edits import NodeEntry
+from rackfit_server.state.clusters import DEFAULT, Clusters
+from rackfit_server.state.edits import Edit, NodeEntry
 from rackfit_server.state.encoding import embed, unembed
 from rackfit_server.state.history import Change
 
@@ -18,29 +21,58 @@ _FRAMED, _DETAIL = attrgetter("framed"), attrgetter("detail")
 
 
 async def watch(
-    state: ClusterState, epoch: str, revision: int, heartbeat: float
+    clusters: Clusters, request: pb.WatchRequest, heartbeat: float
 ) -> AsyncIterator[bytes]:
     """Each event is made when the reader is ready for it, so a slow one has nothing queued."""
+    _check_store(clusters)
+    if request.epoch:
+        await _catch_up_with_reader(clusters, request)
+    state = clusters.get(request.cluster_name)
     events = state.view(Events)
-    if epoch != state.epoch or revision > state.revision:
-        cause = pb.RESET_CAUSE_UNKNOWN_HISTORY if epoch or revision else pb.RESET_CAUSE_NEW_WATCH
-        batch = events.snapshot(cause)
+    if _has_seen(state, request):
+        batch = events.since(request.revision)
+    elif request.epoch or request.revision:
+        batch = events.snapshot(pb.RESET_CAUSE_UNKNOWN_HISTORY)
     else:
-        batch = events.since(revision)
+        batch = events.snapshot(pb.RESET_CAUSE_NEW_WATCH)
     while True:
         revision = state.revision
         for event in batch:
             yield event
         del batch, event
         if revision == state.revision and not state.deleted:
-            try:
+            with suppress(TimeoutError):
                 async with asyncio.timeout(heartbeat):
                     await state.changed.wait()
-            except TimeoutError:
-                pass
         if state.deleted:
             raise NotFoundError(f"cluster {state.name} has been deleted")
+        _check_store(clusters)
         batch = events.since(revision)
+
+
+def _has_seen(state: ClusterState, request: pb.WatchRequest) -> bool:
+    return request.epoch == state.epoch and request.revision <= state.revision
+
+
+def _check_store(clusters: Clusters) -> None:
+    """A replica that is cut off cannot say that nothing has changed."""
+    if error := clusters.store.error:
+        raise UnavailableError(f"this server may be missing changes, so watch another: {error}")
+
+
+async def _catch_up_with_reader(clusters: Clusters, request: pb.WatchRequest) -> None:
+    """A reader may come from a replica that is ahead, and must not be taken back in time."""
+    name = request.cluster_name or DEFAULT
+    with suppress(NotFoundError):
+        state = clusters.get(request.cluster_name)
+        if _has_seen(state, request):
+            return
+        name = state.name
+
+    async def no_change(_: ClusterState) -> Edit:
+        return Edit()
+
+    await clusters.write(check_name(name, "cluster_name"), no_change)
 
 
 class Events:
