@@ -2,12 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from rackfit._amounts import node_pairs
 from rackfit._errors import InvalidRequestError
 from rackfit._quantities import parse_quantity
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import GPUInfo, Node, ResourcePair, Storage
+from rackfit_proto.akash.provider.v1.status_pb2 import ResourcesMetric, Status
+from rackfit_proto.k8s.io.apimachinery.pkg.api.resource.quantity_pb2 import Quantity
 from rackfit_proto.rackfit.v1.cluster_pb2 import ClusterTerms, NodeDetail
 from rackfit_server import limits
 from rackfit_server.inventory.model import Inventory, NodeUpdate, pool_class
@@ -23,6 +25,9 @@ _PAIR_PATHS = (
     "volumes_mounted",
 )
 TAINT_EFFECTS = ("NoSchedule", "NoExecute", "PreferNoSchedule")
+
+# Parts that no page or chunk can split. This keeps every message under gRPC's default 4 MiB.
+PART_BYTES = limits.PAGE_BYTES // 2
 
 
 def check_name(name: str, field: str) -> str:
@@ -40,6 +45,8 @@ def check_inventory(inventory: Inventory) -> None:
     _check_pools(inventory.cluster.storage, "cluster.storage")
     if inventory.terms is not None:
         check_terms(inventory.terms)
+    if inventory.status is not None:
+        _check_totals(inventory.status)
 
 
 def check_update(update: NodeUpdate) -> None:
@@ -51,7 +58,9 @@ def check_update(update: NodeUpdate) -> None:
 
 
 def check_terms(terms: ClusterTerms) -> None:
-    _check_pair(terms.leased_ip, "terms.leased_ip")
+    if terms.ByteSize() > PART_BYTES:
+        raise _too_large("terms")
+    _check_quantities(terms.leased_ip, "terms.leased_ip")
     for field, level in terms.overcommit.ListFields():
         if not 1 <= level < math.inf:
             raise InvalidRequestError.at(
@@ -64,6 +73,8 @@ def _check_nodes(nodes: Sequence[Node], details: Sequence[NodeDetail], path: str
         raise InvalidRequestError.at(path, f"a cluster has at most {limits.NODES:,} nodes")
     names: set[str] = set()
     for index, node in enumerate(nodes):
+        if node.ByteSize() > PART_BYTES:
+            raise _too_large(f"{path}[{index}]")
         try:
             if node.name in names:
                 raise InvalidRequestError.at("name", f"two nodes are named {node.name!r}")
@@ -73,6 +84,8 @@ def _check_nodes(nodes: Sequence[Node], details: Sequence[NodeDetail], path: str
         names.add(node.name)
     undescribed = set(names)
     for index, detail in enumerate(details):
+        if detail.ByteSize() > PART_BYTES:
+            raise _too_large(f"details[{index}]")
         try:
             if detail.node not in undescribed:
                 cause = "has two details" if detail.node in names else "is not among the nodes"
@@ -82,6 +95,10 @@ def _check_nodes(nodes: Sequence[Node], details: Sequence[NodeDetail], path: str
             raise _within(f"details[{index}]", error) from None
         undescribed.remove(detail.node)
     return names
+
+
+def _too_large(path: str) -> InvalidRequestError:
+    return InvalidRequestError.at(path, f"this may take at most {PART_BYTES // 1024} KiB, encoded")
 
 
 def _within(path: str, error: InvalidRequestError) -> InvalidRequestError:
@@ -98,7 +115,7 @@ def _check_node(node: Node) -> None:
     pairs = (*node_pairs(node), resources.volumes_attached, resources.volumes_mounted)
     try:
         for pair, path in zip(pairs, _PAIR_PATHS, strict=True):
-            _check_pair(pair, path)
+            _check_quantities(pair, path)
     except InvalidRequestError as error:
         raise _within("resources", error) from None
     if len(resources.gpu.info) > limits.GPU_KINDS_PER_NODE:
@@ -106,7 +123,7 @@ def _check_node(node: Node) -> None:
 
 
 def _check_detail(detail: NodeDetail) -> None:
-    _check_pair(detail.pods, "pods")
+    _check_quantities(detail.pods, "pods")
     _check_cards([device.info for device in detail.devices], "devices")
     ids = [device.id for device in detail.devices if device.id]
     if len(set(ids)) < len(ids):
@@ -128,7 +145,9 @@ def _check_cards(cards: Sequence[GPUInfo], path: str) -> None:
         )
 
 
-def _check_pools(pools: Iterable[Storage], path: str) -> None:
+def _check_pools(pools: Sequence[Storage], path: str) -> None:
+    if sum(pool.ByteSize() + 2 for pool in pools) > PART_BYTES:
+        raise _too_large(path)
     classes: set[str] = set()
     for index, pool in enumerate(pools):
         name = pool_class(pool)
@@ -137,19 +156,29 @@ def _check_pools(pools: Iterable[Storage], path: str) -> None:
                 f"{path}[{index}].info.class", f"two pools are of class {name[:80]!r}"
             )
         classes.add(name)
-        _check_pair(pool.quantity, f"{path}[{index}].quantity")
+        _check_quantities(pool.quantity, f"{path}[{index}].quantity")
 
 
-def _check_pair(pair: ResourcePair, path: str) -> None:
-    for field, quantity in pair.ListFields():
-        if field.is_repeated:
-            continue
-        text = quantity.string
-        if not text:
-            # An explicit "" makes Go clients fail on the whole message. It stays present but empty.
-            quantity.ClearField("string")
-            continue
-        try:
-            parse_quantity(str(text))
-        except InvalidRequestError as error:
-            raise InvalidRequestError.at(f"{path}.{field.name}", str(error)) from None
+def _check_totals(status: Status) -> None:
+    for kind, metric in status.cluster.inventory.reservations.ListFields():
+        path = f"cluster.inventory.reservations.{kind.name}.resources"
+        _check_quantities(metric.resources, path)
+        for name, quantity in metric.resources.storage.items():
+            _check_quantity(quantity, f"{path}.storage", name[:80])
+
+
+def _check_quantities(holder: ResourcePair | ResourcesMetric, path: str) -> None:
+    for field, quantity in holder.ListFields():
+        if not field.is_repeated:
+            _check_quantity(quantity, path, field.name)
+
+
+def _check_quantity(quantity: Quantity, path: str, name: str) -> None:
+    if not (text := quantity.string):
+        # An explicit "" makes Go clients fail on the whole message. It stays present but empty.
+        quantity.ClearField("string")
+        return
+    try:
+        parse_quantity(str(text))
+    except InvalidRequestError as error:
+        raise InvalidRequestError.at(f"{path}.{name}", str(error)) from None

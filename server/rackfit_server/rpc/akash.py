@@ -14,8 +14,8 @@ from rackfit_proto.rackfit.v1 import fit_pb2
 from rackfit_proto.rackfit.v1.service_pb2 import FitRequest
 from rackfit_server.answers.desk import Desk
 from rackfit_server.fit.group import RDMA_KEYS
-from rackfit_server.fit.skus import UNKNOWN, Sku
 from rackfit_server.fit.wording import listed
+from rackfit_server.hardware.skus import UNKNOWN, Sku
 from rackfit_server.rpc.calls import Context, deadline, metadata, watching
 from rackfit_server.state.cluster import ClusterState
 from rackfit_server.state.clusters import Clusters
@@ -96,13 +96,17 @@ class _NodeReader:
     def __call__(self, view: AkashView) -> bytes:
         if not self._name:
             names = view.node_names()
+            if not names:
+                raise NotFoundError("the cluster has no node in service: GetCluster says why")
             if len(names) > 1:
                 raise InvalidRequestError.at(
                     "rackfit-node", f"name one of {listed(names)} in this metadata"
                 )
-            self._name = "".join(names)
+            self._name = names[0]
         if (node := view.node(self._name)) is None:
-            raise NotFoundError(f"the cluster has no node {self._name[:80]!r} in service")
+            raise NotFoundError(
+                f"the cluster has no node {self._name[:80]!r} in service: GetCluster lists them all"
+            )
         return node
 
 

@@ -7,7 +7,7 @@ from rackfit_proto.akash.inventory.v1.inventory_pb2 import Cluster, Node, Resour
 from rackfit_proto.akash.provider.v1.status_pb2 import (
     ClusterStatus,
     Inventory,
-    ReservationsMetric,
+    Reservations,
     Status,
 )
 from rackfit_proto.k8s.io.apimachinery.pkg.api.resource.quantity_pb2 import Quantity
@@ -16,6 +16,8 @@ from rackfit_server.inventory.model import pool_class
 from rackfit_server.state.book import Book
 from rackfit_server.state.cluster import ClusterState
 from rackfit_server.state.encoding import embed, unembed
+
+_MOST_COUNTED = 2**32 - 1
 
 
 class AkashView:
@@ -109,12 +111,16 @@ def _status(state: ClusterState, cluster: bytes) -> bytes:
     status.timestamp.CopyFrom(source.update_time)
     if source.last_error:
         status.errors.append(source.last_error)
+    if state.info.usage_unknown:
+        status.errors.append("the source says nothing of usage, so nodes may be busier than shown")
     outer, inventory = status.cluster, status.cluster.inventory
-    outer.leases.SetInParent()
+    if not state.status:
+        _start_totals(outer)
     if state.info.terms.HasField("leased_ip"):
         inventory.leased_ip.CopyFrom(state.info.terms.leased_ip)
         add_allocated(inventory.leased_ip, state.book.in_pools[LEASED_IPS])
-    _add_reservations(inventory.reservations.pending, inventory.reservations.active, state.book)
+    if state.book.current:
+        _add_reservations(inventory.reservations, state.book)
     # Each field is written once: the npm SDK keeps the last of two instead of merging them.
     inner = embed(Inventory.CLUSTER_FIELD_NUMBER, cluster) + inventory.SerializeToString()
     outer.ClearField("inventory")
@@ -123,10 +129,23 @@ def _status(state: ClusterState, cluster: bytes) -> bytes:
     return status.SerializeToString() + embed(Status.CLUSTER_FIELD_NUMBER, inner)
 
 
-def _add_reservations(pending: ReservationsMetric, active: ReservationsMetric, book: Book) -> None:
-    pending.count += len(book.current) - len(book.handed_over)
-    active.count += len(book.handed_over)
-    for metric, amounts in ((pending, book.on_nodes), (active, book.taken_over)):
+def _start_totals(cluster: ClusterStatus) -> None:
+    """With no provider's totals to pass on, ours are the only ones, and they start at zero."""
+    cluster.leases.SetInParent()
+    reservations = cluster.inventory.reservations
+    for totals in (reservations.pending.resources, reservations.active.resources):
+        for quantity in (totals.cpu, totals.memory, totals.gpu, totals.ephemeral_storage):
+            quantity.string = "0"
+
+
+def _add_reservations(reservations: Reservations, book: Book) -> None:
+    active = len(book.handed_over)
+    for metric, count, amounts in (
+        (reservations.pending, len(book.current) - active, book.on_nodes),
+        (reservations.active, active, book.taken_over),
+    ):
+        if count:
+            metric.count = min(metric.count + count, _MOST_COUNTED)
         totals = metric.resources
         cpu, memory, disk, gpus, _ = amounts
         _add(totals.cpu, cpu, 1000)
@@ -135,11 +154,11 @@ def _add_reservations(pending: ReservationsMetric, active: ReservationsMetric, b
         _add(totals.gpu, gpus)
     for name, size in book.in_pools.items():
         if name != LEASED_IPS:
-            _add(pending.resources.storage[name], size)
+            _add(reservations.pending.resources.storage[name], size)
 
 
 def _add(total: Quantity, amount: int, scale: int = 1) -> None:
-    if amount or not total.string:
-        pair = ResourcePair(allocated=Quantity(string=total.string or "0"))
+    if amount:
+        pair = ResourcePair(allocated=total)
         add_allocated(pair, amount, scale)
         total.string = pair.allocated.string
