@@ -27,7 +27,7 @@ from rackfit_proto.rackfit.v1.service_pb2 import WatchRequest, WatchResponse
 
 
 def run(options):
-    nodes, watchers, rounds = (100, 50, 5) if options.quick else (5000, 1000, 30)
+    nodes, watchers, rounds = (100, 50, 5) if options.quick else (5000, 1000, 15)
     allow_many_sockets()
     with served() as (server, raw), bare_server() as bare:
         header = raw.put_cluster(busy_cluster(nodes, options.seed)).header
