@@ -1,0 +1,3 @@
+from tests.rpc.outsider import client, server
+
+__all__ = ["client", "server"]
