@@ -89,3 +89,15 @@ def test_the_largest_parts_still_make_messages_under_4_mib(client):
 def test_a_part_that_no_page_could_hold_is_refused(client, part, place):
     with refused("INVALID_ARGUMENT", f"{place}: this may take at most 512 KiB"):
         client.put(**padded(**{part: PART_BYTES}))
+
+
+def test_a_large_reservation_does_not_join_a_full_page(client):
+    large = padded(pools=PART_BYTES - 200, terms=PART_BYTES - 200)
+    large["cluster"].nodes.extend(build.node(f"{n:0250}", gpu=(0, 1)) for n in range(2500))
+    client.put(**large)
+    spec = build.group(build.unit())
+    spec.resources[0].resource.cpu.attributes.add(key="note", value="x" * 2_000_000)
+    header = client.call("Reserve", reservation_id="r", group_spec=spec).header
+    reader = Reader().follow(client.watch(), header)
+    assert reader.agrees_with(client.get())
+    assert list(reader.reservations) == ["r"]

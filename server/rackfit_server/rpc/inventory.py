@@ -85,6 +85,8 @@ class InventoryServicer:
         return self._desk.screen(request, deadline(context))
 
     def Advise(self, request: pb.AdviseRequest, context: Context) -> Awaitable[pb.AdviseResponse]:
+        if not request.HasField("fit"):
+            raise InvalidRequestError.at("fit", "give the question, as you would to Fit")
         return self._desk.advise(request, deadline(context))
 
     async def CompileSdl(self, request: pb.CompileSdlRequest, _: Context) -> pb.CompileSdlResponse:

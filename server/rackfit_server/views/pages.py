@@ -33,18 +33,19 @@ def cluster_page(state: ClusterState, request: pb.GetClusterRequest) -> bytes:
         entries, after = [], token
     page = entries[: request.page_size or None]
     page = page[: next(page_ends(page), 0)]
-    if len(page) < len(entries):
-        response.next_page_token = f"{_AFTER_NODE}{page[-1].position}"
-    else:
-        reservations, response.next_page_token = _reservations(state, after, 0)
-        response.reservations.extend(reservations)
     response.over_allocated_nodes.extend(
         e.supply.name for e in page if e.supply.usage.over_allocated
     )
     fields = response.CLUSTER_FIELD_NUMBER, response.DETAILS_FIELD_NUMBER
-    return response.SerializeToString() + encode_nodes(
-        page, b"" if token else state.shared, *fields
-    )
+    nodes = encode_nodes(page, b"" if token else state.shared, *fields)
+    if len(page) < len(entries):
+        response.next_page_token = f"{_AFTER_NODE}{page[-1].position}"
+    elif state.book.current and len(nodes) + response.ByteSize() > limits.PAGE_BYTES:
+        response.next_page_token = _AFTER_NAME
+    else:
+        reservations, response.next_page_token = _reservations(state, after, 0)
+        response.reservations.extend(reservations)
+    return response.SerializeToString() + nodes
 
 
 def reservations_page(
