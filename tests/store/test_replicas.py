@@ -3,10 +3,12 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import rackfit
+from rackfit_proto.rackfit.v1.service_pb2 import WatchRequest
 from tests.support import build
 from tests.support.etcd import running_etcd
 from tests.support.replicas import running_replicas
@@ -47,6 +49,11 @@ def wait_for_health(replica, serving):
     for reply in stub.Watch(health_pb2.HealthCheckRequest(), timeout=30):
         if (reply.status == SERVING) == serving:
             return
+
+
+def a_follower(etcd):
+    """The number of a member whose loss causes no election."""
+    return (etcd.members.index(etcd.leader()) + 1) % len(etcd.members)
 
 
 def race(clients):
@@ -117,8 +124,8 @@ def test_a_5000_node_put_is_atomic_to_a_reader_on_another_replica(etcd, clients)
 def test_a_replica_that_is_cut_off_refuses_writes_and_then_catches_up(etcd, replicas, clients):
     cluster = build.cluster(build.node("n", gpu=8))
     clients[0].put_cluster(cluster)
-    member = next(member for member in etcd.members if member is not etcd.leader())
-    number = etcd.members.index(member)
+    number = a_follower(etcd)
+    member = etcd.members[number]
     cut_off, other = clients[number], clients[number - 1]
     cut_off.release("never-made")
     member.freeze()
@@ -138,3 +145,27 @@ def test_a_replica_that_is_cut_off_refuses_writes_and_then_catches_up(etcd, repl
     wait_for_health(replicas[number], serving=True)
     assert [each.reservation_id for each in cut_off.list_reservations()] == ["theirs"]
     assert cut_off.reserve("ours", gpu=8).fit.verdict == rackfit.VERDICT_NO_FIT
+
+
+def test_a_watch_is_never_taken_back_by_a_replica_that_is_behind(etcd, replicas, clients):
+    number = a_follower(etcd)
+    behind, other = replicas[number], clients[number - 1]
+    clients[number].put_cluster(build.cluster(build.node("n", gpu=8)))
+    etcd.members[number].freeze()
+    held = other.reserve("r", gpu=1).header
+    request = WatchRequest(cluster_name=held.cluster_name, epoch=held.epoch, revision=held.revision)
+    with pytest.raises(grpc.RpcError) as refusal:
+        next(behind.stub.Watch(request, timeout=30))
+    assert refusal.value.code() == grpc.StatusCode.UNAVAILABLE
+
+
+def test_a_watch_ends_when_its_replica_is_cut_off(etcd, replicas, clients):
+    number = a_follower(etcd)
+    name = clients[number].put_cluster(build.cluster()).cluster_name
+    request = WatchRequest(cluster_name=name, heartbeat={"seconds": 1})
+    stream = replicas[number].stub.Watch(request, timeout=20)
+    next(stream)
+    etcd.members[number].freeze()
+    with pytest.raises(grpc.RpcError) as ending:
+        list(stream)
+    assert ending.value.code() == grpc.StatusCode.UNAVAILABLE
