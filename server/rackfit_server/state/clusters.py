@@ -33,6 +33,7 @@ from rackfit_server.state import intake, records
 from rackfit_server.state.cluster import ClusterState
 from rackfit_server.state.edits import Edit
 from rackfit_server.state.feeds import ClusterFeed
+from rackfit_server.state.journal import Journal
 from rackfit_server.state.summary import Summary
 from rackfit_server.store.contract import Commit, Store
 
@@ -40,7 +41,6 @@ log = logging.getLogger(__name__)
 
 DEFAULT = "default"
 _HOUSEKEEPING_SECONDS = 0.1
-_RECORDS_ON_LOOP = 256
 
 Plan = Callable[[ClusterState], Awaitable[Edit | Commit]]
 """Decides a write from the latest state. It runs again if another server writes first."""
@@ -58,11 +58,11 @@ class Clusters:
         self._placeholders: dict[str, ClusterFeed] = {}
         self._with_reservations: set[str] = set()
         self._unsaved: dict[str, set[str]] = {}
-        self._writing: dict[str, tuple[Commit, Edit]] = {}
+        self._journal = Journal(store)
         self._locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
     async def open(self) -> None:
-        await self.store.open(self._committed)
+        await self.store.open(self._committed, self._arriving)
 
     def get(self, name: str) -> ClusterState:
         """The named cluster. With no name: `default`, else the only one."""
@@ -111,7 +111,7 @@ class Clusters:
 
     async def push(self, name: str, given: Inventory | NodeUpdate) -> Header:
         name = check_name(name or DEFAULT, "cluster_name")
-        whole = isinstance(given, Inventory)
+        whole, earlier = isinstance(given, Inventory), intake.Reading()
 
         async def plan(state: ClusterState) -> Edit:
             taking_over = whole and name in self._placeholders
@@ -119,7 +119,7 @@ class Clusters:
                 self._check_room() if whole else self.get(name)
             elif not (state.pushed or taking_over):
                 raise _fed_already(state)
-            edit = await intake.read(state, given, Source(kind=SOURCE_KIND_PUSHED))
+            edit = await intake.read(state, given, Source(kind=SOURCE_KIND_PUSHED), earlier)
             if taking_over:
                 # The store has none of the placeholder's nodes, even those that stay the same.
                 covered = {*edit.removed, *(entry.supply.name for entry in edit.nodes)}
@@ -153,7 +153,7 @@ class Clusters:
                     if await self.store.commit(Commit(name, {}), version):
                         raise
                     continue
-                if await self._commit(state, planned, version):
+                if await self._journal.write(state, planned, version):
                     if name in self.listed and not self.listed[name].pushed:
                         return state.header()
                     header.revision += bool(planned)
@@ -184,20 +184,8 @@ class Clusters:
             self._unsaved.setdefault(name, set()).update(unsaved)
             raise
 
-    async def _commit(self, state: ClusterState, planned: Edit | Commit, version: int) -> bool:
-        if isinstance(planned, Commit):
-            return await self.store.commit(planned, version)
-        if len(planned.nodes) <= _RECORDS_ON_LOOP:
-            commit = records.commit_of(state, planned)
-        else:
-            commit = await asyncio.to_thread(records.commit_of, state, planned)
-        # When the store hands this commit back, its nodes need not be read a second time.
-        if planned.nodes:
-            self._writing[state.name] = commit, planned
-        try:
-            return await self.store.commit(commit, version)
-        finally:
-            self._writing.pop(state.name, None)
+    async def _arriving(self, commit: Commit) -> None:
+        await self._journal.read_ahead(self.listed.get(commit.cluster), commit)
 
     def _committed(self, commit: Commit) -> None:
         name, record = commit.cluster, records.cluster_record(commit)
@@ -211,9 +199,7 @@ class Clusters:
             self.changed.add(name)
             state.delete()
             state = self._state(name)
-        written, edit = self._writing.get(name, (None, None))
-        if edit is None or written != commit:
-            edit = records.edit_of(state, commit, record)
+        edit = self._journal.edit_of(state, commit, record)
         if record:
             state.epoch = record.epoch
         if edit or (record and record.revision != state.revision):

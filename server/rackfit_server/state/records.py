@@ -1,11 +1,16 @@
 """Edits as the store's keys and values. This is format 1: see proto/rackfit/store/v1."""
 
+from collections.abc import Iterable
+from operator import attrgetter
+
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import Node
 from rackfit_proto.rackfit.store.v1.records_pb2 import ClusterRecord, NodeRecord
 from rackfit_proto.rackfit.v1.cluster_pb2 import NodeDetail
 from rackfit_proto.rackfit.v1.reservation_pb2 import Reservation
+from rackfit_server.fit.supply import Supply
+from rackfit_server.fit.terms import Terms
 from rackfit_server.state.cluster import ClusterState
-from rackfit_server.state.edits import Edit, entry_of
+from rackfit_server.state.edits import Edit, NodeEntry, entry_of
 from rackfit_server.state.encoding import unembed
 from rackfit_server.store.contract import Commit
 
@@ -39,29 +44,44 @@ def cluster_record(commit: Commit) -> ClusterRecord | None:
     return ClusterRecord.FromString(value) if value else None
 
 
-def edit_of(state: ClusterState, commit: Commit, record: ClusterRecord | None) -> Edit:
-    """What a commit changes. With no record, only reservations are read."""
-    edit, values = Edit(), commit.values
-    if commit.whole:
-        keys = [_RESERVATION + key for key in state.book.stored] + [_NODE + n for n in state.nodes]
-        values = {**dict.fromkeys(keys), **values}
-    for key, value in values.items():
-        if key.startswith(_RESERVATION):
-            name = key.removeprefix(_RESERVATION)
-            reservation = None if value is None else Reservation.FromString(value)
-            if reservation != state.book.stored.get(name):
-                edit.reservations[name] = reservation
-        elif record and key.startswith(_NODE):
-            old = state.nodes.get(key.removeprefix(_NODE))
-            if value is not None:
-                stored = NodeRecord.FromString(value)
-                detail = NodeDetail.FromString(stored.detail) if stored.detail else None
-                entry = entry_of(stored.position, Node.FromString(stored.node), detail, old)
-                if entry is not old:
-                    edit.nodes.append(entry)
-            elif old:
-                edit.removed.append(old.supply.name)
+def nodes_of(current: dict[str, NodeEntry], commit: Commit) -> Edit:
+    """The nodes that a commit changes. Safe in a thread."""
+    edit = Edit()
+    for name, value in _under(_NODE, commit, current).items():
+        old = current.get(name)
+        if value is not None:
+            stored = NodeRecord.FromString(value)
+            detail = NodeDetail.FromString(stored.detail) if stored.detail else None
+            entry = entry_of(stored.position, Node.FromString(stored.node), detail, old)
+            if entry is not old:
+                edit.nodes.append(entry)
+        elif old:
+            edit.removed.append(name)
+    if len(edit.nodes) + len(edit.removed) > len(current) // 2 + 1:
+        after = current | {entry.supply.name: entry for entry in edit.nodes}
+        for name in edit.removed:
+            del after[name]
+        entries = sorted(after.values(), key=attrgetter("position"))
+        edit.supply = Supply((entry.supply for entry in entries), Terms())
+    return edit
+
+
+def edit_of(state: ClusterState, commit: Commit, record: ClusterRecord | None, edit: Edit) -> Edit:
+    """Completes the edit of a commit's nodes with all else that the commit changes."""
+    for name, value in _under(_RESERVATION, commit, state.book.stored).items():
+        reservation = None if value is None else Reservation.FromString(value)
+        if reservation != state.book.stored.get(name):
+            edit.reservations[name] = reservation
     if record:
         edit.shared = record.shared if record.shared != state.shared else None
         edit.info = record.info if record.info != state.info else None
     return edit
+
+
+def _under(prefix: str, commit: Commit, known: Iterable[str]) -> dict[str, bytes | None]:
+    """One kind of value by name, with None for each known name that a whole commit leaves out."""
+    values: dict[str, bytes | None] = dict.fromkeys(known) if commit.whole else {}
+    for key, value in commit.values.items():
+        if key.startswith(prefix):
+            values[key.removeprefix(prefix)] = value
+    return values

@@ -1,6 +1,6 @@
 """What the state needs of a store."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -18,14 +18,21 @@ class Commit:
     """True when these are all of the cluster's keys, and any other is gone."""
 
 
+Apply = Callable[[Commit], None]
+Prepare = Callable[[Commit], Awaitable[None]]
+
+
 class Store(Protocol):
     """A store that tells its owner of every commit, its own and other servers' alike."""
 
-    async def open(self, apply: Callable[[Commit], None]) -> None:
+    async def open(self, apply: Apply, prepare: Prepare | None = None) -> None:
         """Deliver each stored cluster to `apply` as a whole commit, then return.
 
         From then on `apply` gets each commit once, in order, on the event loop. After a gap the
         store delivers whole commits again, an empty one for a cluster that is gone.
+
+        A store that other servers write to awaits `prepare` just before it delivers a commit that
+        it has read back, so that slow work can be done off the loop. Nothing may rest on that.
         """
 
     def version(self, cluster: str) -> int:

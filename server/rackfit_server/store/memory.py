@@ -1,9 +1,8 @@
 """A store that keeps nothing, for one-off questions about files."""
 
 from collections import Counter
-from collections.abc import Callable
 
-from rackfit_server.store.contract import Commit
+from rackfit_server.store.contract import Apply, Commit, Prepare
 
 
 class MemoryStore:
@@ -12,7 +11,7 @@ class MemoryStore:
     def __init__(self) -> None:
         self._versions: Counter[str] = Counter()
 
-    async def open(self, apply: Callable[[Commit], None]) -> None:
+    async def open(self, apply: Apply, prepare: Prepare | None = None) -> None:
         self._apply = apply
 
     def version(self, cluster: str) -> int:

@@ -2,10 +2,9 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Callable
 
 from rackfit._errors import UnavailableError
-from rackfit_server.store.contract import Commit
+from rackfit_server.store.contract import Apply, Commit, Prepare
 from rackfit_server.store.etcd.layout import Entry, Head
 from rackfit_server.store.etcd.log import Length, Log
 
@@ -13,8 +12,8 @@ _LOADS_AT_ONCE = 32
 
 
 class Replica:
-    def __init__(self, apply: Callable[[Commit], None]) -> None:
-        self._apply = apply
+    def __init__(self, apply: Apply, prepare: Prepare | None) -> None:
+        self._apply, self._prepare = apply, prepare
         self.versions: Counter[str] = Counter()
         self.heads: dict[str, Head] = {}
         """Each stored cluster's last delivered commit."""
@@ -36,6 +35,8 @@ class Replica:
         for start in range(0, len(changed), _LOADS_AT_ONCE):
             batch = changed[start : start + _LOADS_AT_ONCE]
             for commit, length in await asyncio.gather(*(log.read(c, revision) for c in batch)):
+                if self._prepare:
+                    await self._prepare(commit)
                 self.lengths[commit.cluster] = length
                 self._deliver(commit, heads.get(commit.cluster))
         self._move(revision)
@@ -44,6 +45,8 @@ class Replica:
         """Take the feed's next entry."""
         if revision not in self._early:
             commit = await log.commit_of(entry, revision)
+            if self._prepare and revision not in self._early:
+                await self._prepare(commit)
             if revision not in self._early:
                 self._deliver_entry(commit, entry, revision)
         self._early.discard(revision)

@@ -4,11 +4,11 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import suppress
 
 from rackfit._errors import FailedPreconditionError, LimitError, RackfitError, UnavailableError
-from rackfit_server.store.contract import Commit
+from rackfit_server.store.contract import Apply, Commit, Prepare
 from rackfit_server.store.etcd.follower import Follower
 from rackfit_server.store.etcd.layout import Entry, Head, Keys
 from rackfit_server.store.etcd.log import Length, Log
@@ -35,9 +35,9 @@ class EtcdStore:
         self._tasks: list[asyncio.Task[None]] = []
         self._folds: dict[str, asyncio.Task[None]] = {}
 
-    async def open(self, apply: Callable[[Commit], None]) -> None:
+    async def open(self, apply: Apply, prepare: Prepare | None = None) -> None:
         self._members = [Member(endpoint, self._access) for endpoint in self._access.endpoints]
-        self._replica = Replica(apply)
+        self._replica = Replica(apply, prepare)
         self._follower = Follower(self._members, self._keys, self._replica)
         self._tasks = [asyncio.create_task(work) for work in (self._follower.run(), self._sweep())]
         try:

@@ -3,13 +3,12 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 from rackfit._errors import LimitError, UnavailableError
-from rackfit_server.store.contract import Commit
+from rackfit_server.store.contract import Apply, Commit, Prepare
 from rackfit_server.store.sqlite.database import Database
 
 log = logging.getLogger(__name__)
@@ -30,7 +29,7 @@ class SqliteStore:
         self._writer: asyncio.Task[None] | None = None
         self._closed = False
 
-    async def open(self, apply: Callable[[Commit], None]) -> None:
+    async def open(self, apply: Apply, prepare: Prepare | None = None) -> None:
         self._apply = apply
         try:
             for commit in await asyncio.wrap_future(self._thread.submit(self._database.open)):

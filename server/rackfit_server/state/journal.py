@@ -1,0 +1,66 @@
+"""Edits on their way to and from the store. Large ones are encoded and read off the event loop."""
+
+import asyncio
+from typing import NamedTuple
+
+from rackfit_proto.rackfit.store.v1.records_pb2 import ClusterRecord
+from rackfit_server.state import records
+from rackfit_server.state.cluster import ClusterState
+from rackfit_server.state.edits import Edit, NodeEntry
+from rackfit_server.store.contract import Commit, Store
+
+_RECORDS_ON_LOOP = 256
+
+
+class _ReadAhead(NamedTuple):
+    commit: Commit
+    before: dict[str, NodeEntry]
+    nodes: Edit
+
+
+class Journal:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._writing: dict[str, tuple[Commit, Edit]] = {}
+        self._read_ahead: dict[str, _ReadAhead] = {}
+
+    async def write(self, state: ClusterState, planned: Edit | Commit, version: int) -> bool:
+        if isinstance(planned, Commit):
+            return await self._store.commit(planned, version)
+        if len(planned.nodes) <= _RECORDS_ON_LOOP:
+            commit = records.commit_of(state, planned)
+        else:
+            commit = await asyncio.to_thread(records.commit_of, state, planned)
+        # When the store hands this commit back, its nodes need not be read a second time.
+        if planned.nodes or planned.removed:
+            self._writing[state.name] = commit, planned
+        try:
+            return await self._store.commit(commit, version)
+        finally:
+            self._writing.pop(state.name, None)
+
+    async def read_ahead(self, state: ClusterState | None, commit: Commit) -> None:
+        """Read the nodes of a large commit that is about to be delivered."""
+        if len(commit.values) <= _RECORDS_ON_LOOP or self._own(commit):
+            return
+        if record := records.cluster_record(commit):
+            before = state.nodes.copy() if state and record.epoch == state.epoch else {}
+            nodes = await asyncio.to_thread(records.nodes_of, before, commit)
+            self._read_ahead[commit.cluster] = _ReadAhead(commit, before, nodes)
+
+    def edit_of(self, state: ClusterState, commit: Commit, record: ClusterRecord | None) -> Edit:
+        """What a delivered commit changes. With no record, only reservations are read."""
+        ahead = self._read_ahead.pop(commit.cluster, None)
+        if own := self._own(commit):
+            return own
+        if record is None:
+            nodes = Edit()
+        elif ahead and ahead.commit is commit and ahead.before == state.nodes:
+            nodes = ahead.nodes
+        else:
+            nodes = records.nodes_of(state.nodes, commit)
+        return records.edit_of(state, commit, record, nodes)
+
+    def _own(self, commit: Commit) -> Edit | None:
+        written, edit = self._writing.get(commit.cluster, (None, None))
+        return edit if written == commit else None

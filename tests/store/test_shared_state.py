@@ -1,0 +1,85 @@
+"""The server's state on two replicas in one process, where a race can be staged exactly."""
+
+import random
+import threading
+
+import pytest
+
+from rackfit_server.inventory.model import Inventory, NodeUpdate
+from rackfit_server.state import intake, records
+from rackfit_server.state.clusters import Clusters
+from rackfit_server.state.edits import Edit
+from rackfit_server.store.opening import open_store
+from tests.support import build
+
+
+@pytest.fixture
+async def pair(etcd):
+    url = etcd.url()
+    both = [Clusters(open_store(url, None)) for _ in range(2)]
+    for clusters in both:
+        await clusters.open()
+    yield both
+    for clusters in both:
+        await clusters.store.close()
+
+
+def inventory(numbers, cpu):
+    return Inventory(build.cluster(*(build.node(f"n{n}", cpu=cpu) for n in numbers)))
+
+
+async def current(clusters):
+    async def nothing(state):
+        return Edit()
+
+    await clusters.write("c", nothing)
+    state = clusters.get("c")
+    nodes = [(name, entry.framed) for name, entry in state.nodes.items()]
+    return nodes, sorted(node.name for node in state.supply.nodes if node), clusters.summaries()
+
+
+async def test_a_follower_reads_large_commits_off_the_loop_and_agrees(pair, monkeypatch):
+    rng, on_loop, nodes_of = random.Random(1), [], records.nodes_of
+
+    def note_thread(nodes, commit):
+        if len(commit.values) > 256:
+            on_loop.append(threading.current_thread() is threading.main_thread())
+        return nodes_of(nodes, commit)
+
+    monkeypatch.setattr(records, "nodes_of", note_thread)
+    for step in range(12):
+        writer = rng.choice(pair)
+        if step == 6:
+            await writer.delete("c")
+        numbers = rng.sample(range(900), rng.choice([3, 300, 800]))
+        await writer.push("c", inventory(rng.choice([numbers, sorted(numbers)]), rng.randint(1, 2)))
+        assert await current(pair[0]) == await current(pair[1])
+    assert set(on_loop) == {False}
+
+
+@pytest.mark.parametrize(("rival", "readings"), [("notes", 1), ("node", 2)])
+async def test_a_put_that_loses_a_race_reads_again_only_if_nodes_changed(
+    pair, monkeypatch, rival, readings
+):
+    ours, theirs = pair
+    await ours.push("c", inventory(range(50), cpu=1))
+    read, commit, replacing = [], ours.store.commit, intake.replacing
+
+    def count(*args, **named):
+        read.append(args)
+        return replacing(*args, **named)
+
+    async def lose_once(*args):
+        monkeypatch.setattr(ours.store, "commit", commit)
+        nodes = [build.node("theirs")] if rival == "node" else []
+        await theirs.push("c", NodeUpdate(nodes=nodes, notes=["theirs"]))
+        return await commit(*args)
+
+    monkeypatch.setattr(intake, "replacing", count)
+    monkeypatch.setattr(ours.store, "commit", lose_once)
+    assert (await ours.push("c", inventory(range(60), cpu=2))).revision == 3
+    assert len(read) == readings
+    nodes, _, (summary,) = await current(theirs)
+    assert [name for name, _ in nodes] == [f"n{n}" for n in range(60)]
+    assert (summary.free.cpu_millis, summary.info.notes) == (120_000, [])
+    assert await current(ours) == await current(theirs)
