@@ -1,7 +1,7 @@
 """The exception tree. The server raises these too, so each stands for one gRPC status code."""
 
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 
 class Violation(NamedTuple):
@@ -29,12 +29,12 @@ class InvalidRequestError(RackfitError, ValueError):
         self.violations = tuple(violations)
 
     @classmethod
-    def at(cls, field: str, description: str) -> "InvalidRequestError":
+    def at(cls, field: str, description: str) -> Self:
         """The error for one fault."""
         return cls.of([Violation(field, description)])
 
     @classmethod
-    def of(cls, violations: Sequence[Violation]) -> "InvalidRequestError":
+    def of(cls, violations: Sequence[Violation]) -> Self:
         """The error for several faults, one to a line."""
         return cls("\n".join(f"{field}: {cause}" for field, cause in violations), violations)
 

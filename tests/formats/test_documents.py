@@ -55,6 +55,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
     ("text", "message"),
     [
         ('{"a": 1}\n{"a": [1,', "f:2:10: the JSON is cut short"),
+        ('{"a": tr', "f:1:7: the JSON is cut short"),
         ('{"a": "b', "f:1:7: the JSON is cut short"),
         ('{"a": 1\n "b": 2}', "f:2:2: not JSON: expecting ',' delimiter"),
         ('{"a": 1} 5', "f:1:10: not JSON"),
@@ -62,7 +63,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("```json\n{}\n```", "f:1:1: code fences"),
         ("a: 1\na: 2", "f:2:1: this key is already set"),
         ("a:\n\tb: 1", "f:2:1: not YAML"),
-        pytest.param("[" * 200_000, "f:1: the JSON is nested too deeply", id="deep json"),
+        pytest.param("[" * 200_000, "f:1: nesting is over the limit of 100 levels", id="deep json"),
         pytest.param("a: " + "[" * 200_000, "nesting", id="deep yaml"),
         pytest.param("[" + "9" * 5000 + "]", "f:1: a number has too many digits", id="long"),
         pytest.param(BOMB, "aliases expand past the limit", id="aliases"),
@@ -74,8 +75,19 @@ def test_errors_name_the_place_and_cause(text, message):
     assert message in str(caught.value)
 
 
-def test_a_byte_order_mark_is_dropped_from_files_and_standard_input(tmp_path, monkeypatch):
-    data = "\ufeffname: é".encode()
+@pytest.mark.parametrize("leaf", ["", "[[[{", '"[[', "\\", '\\"]]', "]]"])
+def test_json_nests_to_its_limit_whatever_its_strings_hold(leaf):
+    def nested(levels):
+        return f"[{json.dumps(leaf)}, " * levels + "0" + "]" * levels
+
+    assert parse_documents(nested(100), "f") == [json.loads(nested(100))]
+    with pytest.raises(InvalidRequestError, match="over the limit of 100 levels"):
+        parse_documents(nested(101), "f")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_byte_order_mark_is_read_in_files_and_standard_input(encoding, tmp_path, monkeypatch):
+    data = "\ufeffname: é".encode(encoding)
     (tmp_path / "f").write_bytes(data)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
     assert read_text(tmp_path / "f") == read_text("-") == "name: é"

@@ -89,6 +89,26 @@ def test_a_dump_with_no_pods_never_passes_for_an_idle_cluster():
     assert not dump(A, Q).usage_unknown
 
 
+@pytest.mark.parametrize("wrong", ["cpus", "cup", "memor", "ephemeral-storag", "nvidia.com/gpus"])
+def test_a_misspelt_resource_never_reads_as_unused(wrong):
+    with pytest.raises(InvalidRequestError, match=f"Pod 'p': '{wrong}' is not a resource"):
+        dump(node("a"), pod("p", "a", **{wrong: 1}))
+
+
+def test_resources_may_be_in_any_case_and_other_plugins_keep_their_names():
+    host = node("a", **{GPU: 2})
+    typed_in = {"NVIDIA.com/GPU": 1, "ephemeral_storage": 5}
+    clean = dump(host, pod("p", "a", **{GPU: 1, "ephemeral-storage": 5}))
+    assert dump(host, pod("p", "a", **typed_in)) == clean
+    assert dump(host, pod("p", "a", **{"nvidia.com/vgpu": 1})) == dump(host, pod("p", "a"))
+
+
+def test_one_wrong_letter_in_a_short_key_is_noticed():
+    slipped = {key.replace("spec", "spex"): value for key, value in pod("p", "a", cpu=1).items()}
+    with pytest.raises(InvalidRequestError, match="did you mean 'spec'"):
+        dump(node("a"), slipped)
+
+
 def misspelt(right, wrong):
     return rewritten(CLEAN, key=lambda key: wrong if key == right else key)
 

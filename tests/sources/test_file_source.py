@@ -64,6 +64,7 @@ async def test_a_config_map_swap_is_followed(tmp_path):
     [
         (lambda path: path.write_text(""), "holds no inventory"),
         (lambda path: path.write_text(named("x")[:-20]), "cut short"),
+        (lambda path: path.write_text(named("x") + named("y")[:-20]), "cut short"),
         (lambda path: path.write_text('{"ndoes": []}'), "did you mean 'nodes'?"),
         (lambda path: path.write_text("nodes:\n"), "looks half written"),
         (lambda path: path.write_text(in_yaml(CLUSTER).split("storage:\n-")[0]), "half written"),

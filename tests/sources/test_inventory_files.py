@@ -145,6 +145,14 @@ def test_a_kubernetes_dump_with_no_pods_is_not_idle():
     assert node_usage(assumed.cluster.nodes[0]).cpu.free == 4000
 
 
+def test_a_stream_cut_off_anywhere_gives_its_last_whole_message_and_says_so():
+    first, second = '{"nodes": [{"name": "a"}]}', '{"nodes": [], "x": [true, -1.5e3, "\\u00e9"]}'
+    for length in range(1, len(second)):
+        inventory = parse_inventory(first + second[:length], "f")
+        assert [each.name for each in inventory.cluster.nodes] == ["a"]
+        assert "cut short" in inventory.notes[-1]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -158,7 +166,10 @@ def test_a_kubernetes_dump_with_no_pods_is_not_idle():
         ("cluster:\n", "f: cluster: expected a mapping"),
         ('{"kind": "List", "items": []}', "f: the dump holds no nodes"),
         ('x\ncluster resources dump={"nodes": [', "f:2: the dump on this log line is cut short"),
-        (as_json([CLUSTER, CLUSTER])[:-9], "the JSON is cut short"),
+        (as_json([CLUSTER])[:-9], "the JSON is cut short"),
+        ('{"kind": "NodeList", "items": []} {"kind": "PodList", "it', "the JSON is cut short"),
+        ("apiVersion: v1\nitems:\n- kind: Node\n", "f: document 1: the list looks cut short"),
+        ("services: {}\nprofiles: {}", "f: not an inventory: this is a deployment"),
         (as_json([{"nodes": [node("a"), node("a")]}]), "f: cluster.nodes[1].name"),
         (as_json(PAGES[:1]), "has a next page"),
         (as_json(WATCH[:1]), "ends before its snapshot does"),

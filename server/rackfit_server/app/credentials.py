@@ -11,10 +11,12 @@ import grpc
 from rackfit._errors import InvalidRequestError
 from rackfit_server.app.addresses import Address
 from rackfit_server.app.settings import AccessSettings, TlsSettings
+from rackfit_server.formats.documents import read_text
 from rackfit_server.rpc.access import Access, Role
 
 log = logging.getLogger(__name__)
 
+_TOKEN_FILE_BYTES = 16 * 2**20
 _TOKEN = re.compile(r"[!-~]+")
 
 
@@ -71,7 +73,7 @@ def _tokens(file: Path | None, variable: str) -> list[str]:
     """Tokens, one to a line. An empty source is an error, so that it cannot open the server."""
     texts = {}
     if file:
-        texts[str(file)] = _read(file).decode("utf-8-sig", errors="replace")
+        texts[str(file)] = read_text(file, _TOKEN_FILE_BYTES)
     if variable in os.environ:
         texts[variable] = os.environ[variable]
     tokens: list[str] = []

@@ -3,8 +3,11 @@
 import json
 import re
 import sys
+from array import array
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import nullcontext
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +15,19 @@ from rackfit._errors import InvalidRequestError
 from rackfit_server import limits
 from rackfit_server.formats import yaml_tree
 
-YAML_LIMITS = yaml_tree.Limits(characters=128 * 2**20, depth=100, aliased=32 * 2**20)
+DEPTH = 100
+YAML_LIMITS = yaml_tree.Limits(characters=128 * 2**20, depth=DEPTH, aliased=32 * 2**20)
 
 _FLOW_YAML_CHARACTERS = 4 * 2**20
 _SHARED_OBJECTS = 100_000
 # `cat a.json b.json` leaves the second file's byte order mark in the middle.
 _GAP = re.compile(r"[\s\ufeff]*")
 _JSON_START = re.compile(r"[\s\ufeff]*[{\[]")
+_TOO_DEEP = f"nesting is over the limit of {DEPTH} levels"
+# As signed bytes, an opening bracket becomes 1 and a closing one -1.
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[{]}"')
+_HALF_A_TOKEN = re.compile(r"|[-.]|[eE][+-]?|t(ru?)?|f(a(ls?)?)?|n(ul?)?|\\?u[0-9a-fA-F]{0,4}")
 _NUMBER = re.compile(r"(-?[0-9]{1,40})(\.[0-9]+)?")
 _BOOLEANS = {
     spelling: truth
@@ -27,13 +36,20 @@ _BOOLEANS = {
 }
 
 
+class CutShortError(InvalidRequestError):
+    """JSON that ends in the middle of a document."""
+
+    whole: Sequence[Any] = ()
+    """The documents before that one."""
+
+
 def display_name(path: str | Path) -> str:
     """What errors call a file."""
     return "<stdin>" if str(path) == "-" else str(path)
 
 
 def read_text(path: str | Path, limit: int = limits.FILE_BYTES) -> str:
-    """The text of a UTF-8 file of at most `limit` bytes, or of standard input for `-`."""
+    """The text of a Unicode file of at most `limit` bytes, or of standard input for `-`."""
     name = display_name(path)
     data = bytearray()
     try:
@@ -48,7 +64,8 @@ def read_text(path: str | Path, limit: int = limits.FILE_BYTES) -> str:
     if oversized:
         raise InvalidRequestError.at(name, f"the file is over the limit of {limit:,} bytes")
     try:
-        return data.decode("utf-8-sig")
+        # Windows PowerShell's `>` writes UTF-16.
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InvalidRequestError.at(
@@ -74,10 +91,12 @@ def parse_documents(text: str, filename: str, *, allow_repeats: bool = False) ->
         raise InvalidRequestError.at(f"{filename}:1:1", cause)
     if not is_json(text):
         return _yaml_documents(text, filename, allow_repeats)
+    documents: list[Any] = []
     try:
-        return _json_documents(text, filename)
+        _read_json(text, filename, documents)
     except json.JSONDecodeError as error:
-        ends_early = not text[error.pos :].strip() or error.msg.startswith("Unterminated")
+        rest = text[error.pos :].strip()
+        ends_early = bool(_HALF_A_TOKEN.fullmatch(rest)) or error.msg.startswith("Unterminated")
         if not ends_early and len(text) <= _FLOW_YAML_CHARACTERS:
             # YAML opens with a bracket too, and allows comments, bare keys and trailing commas.
             try:
@@ -85,13 +104,23 @@ def parse_documents(text: str, filename: str, *, allow_repeats: bool = False) ->
             except InvalidRequestError:
                 pass
         cause = error.msg.removesuffix(" at").removesuffix(" starting").lower()
-        raise InvalidRequestError.at(
-            f"{filename}:{error.lineno}:{error.colno}",
-            "the JSON is cut short" if ends_early else f"not JSON: {cause}",
-        ) from None
+        place = f"{filename}:{error.lineno}:{error.colno}"
+        if not ends_early:
+            raise InvalidRequestError.at(place, f"not JSON: {cause}") from None
+        cut = CutShortError.at(place, "the JSON is cut short")
+        cut.whole = documents
+        raise cut from None
+    return documents
 
 
-def _json_documents(text: str, filename: str) -> list[Any]:
+def _json_depth(text: str) -> int:
+    """How deep valid JSON nests. Every step runs in C, which a walk of the values would not."""
+    data = text.encode(errors="ignore").replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = data.translate(_STEPS, _NOT_STRUCTURE).replace(b'""', b"")
+    return max(accumulate(array("b", b"".join(marks.split(b'"')[::2]))), default=0)
+
+
+def _read_json(text: str, filename: str, documents: list[Any]) -> None:
     shared: dict[tuple[tuple[str, Any], ...], dict[str, Any]] = {}
 
     # Python code here also lets other threads run during a long parse.
@@ -109,23 +138,23 @@ def _json_documents(text: str, filename: str) -> list[Any]:
         return shared.setdefault(tuple(pairs), mapping)
 
     decoder = json.JSONDecoder(object_pairs_hook=build, parse_float=_scalar, parse_constant=str)
-    documents = []
     position = _after_gap(text, 0)
     while position < len(text):
         try:
             document, end = decoder.raw_decode(text, position)
+            if _json_depth(text[position:end]) > DEPTH:
+                raise RecursionError
         except (json.JSONDecodeError, InvalidRequestError):
             raise
         except (RecursionError, ValueError) as error:
             nested = isinstance(error, RecursionError)
-            cause = "the JSON is nested too deeply" if nested else "a number has too many digits"
+            cause = _TOO_DEEP if nested else "a number has too many digits"
             line = text.count("\n", 0, position) + 1
             raise InvalidRequestError.at(f"{filename}:{line}", cause) from None
         if not isinstance(document, dict | list):
             raise json.JSONDecodeError("a value outside any object", text, position)
         documents.append(document)
         position = _after_gap(text, end)
-    return documents
 
 
 def _after_gap(text: str, position: int) -> int:

@@ -10,6 +10,8 @@ from rackfit_server.formats.keys import fold, resembling, unknown_key
 from rackfit_server.formats.messages import to_message
 from rackfit_server.formats.values import BadValueError
 
+GROUPS = 10_000
+
 _log = logging.getLogger(__name__)
 
 # A screening request, a deployment, a group, a list of deployments, and orders.
@@ -40,19 +42,23 @@ def is_sdl(documents: Sequence[Any]) -> bool:
 def read_group_specs(documents: Sequence[Any], filename: str) -> list[GroupSpec]:
     """Every group in a file, in order. Raises InvalidRequestError, also if there is none."""
     ignored: set[str] = set()
-    groups = []
+    groups: list[GroupSpec] = []
     for number, document in enumerate(documents, 1):
         name = f"{filename}, document {number}" if len(documents) > 1 else filename
         for path, found in _candidates(document, ()):
             try:
+                if not isinstance(found, dict):
+                    raise BadValueError("expected an SDL or a GroupSpec, in YAML or JSON")
                 _refuse_misspelt_wrapper(found)
+                if len(groups) == GROUPS:
+                    raise BadValueError(f"the file is over the limit of {GROUPS:,} groups")
                 groups.append(to_message(GroupSpec, found, name, ignored, path))
             except BadValueError as fault:
                 raise fault.under(*path).at(name) from None
     if not groups:
         raise InvalidRequestError.at(filename, "the file holds no GroupSpec")
     if ignored:
-        _log.warning("ignored unknown keys", extra={"file": filename, "keys": sorted(ignored)})
+        _log.warning("%s: unknown keys were ignored: %s", filename, ", ".join(sorted(ignored)))
     return groups
 
 
@@ -77,8 +83,8 @@ def _candidates(
         yield path, value
 
 
-def _refuse_misspelt_wrapper(value: Any) -> None:
-    if isinstance(value, dict) and "resources" not in map(fold, value):
+def _refuse_misspelt_wrapper(value: dict[str, Any]) -> None:
+    if "resources" not in map(fold, value):
         if "services" in map(fold, value):
             raise BadValueError("this is a manifest; give the SDL file or its GroupSpecs")
         for key in list(value)[:10]:

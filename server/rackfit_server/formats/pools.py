@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -37,10 +38,10 @@ def read_pools(
         elif cluster_name:
             raise BadValueError("only a Claudie InputManifest has clusters to choose from")
         else:
+            listed = (each for part in documents for each in _entries(part, "pools", "name"))
             entries = [
                 claudie.Entry(_place(steps), _pool(fields, filename, steps))
-                for document in documents
-                for steps, fields in _entries(document, "pools", "name")
+                for steps, fields in islice(listed, limits.POOLS + 1)
             ]
         if len(entries) > limits.POOLS:
             raise BadValueError(f"give at most {limits.POOLS} pools")

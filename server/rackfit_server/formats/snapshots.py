@@ -56,9 +56,12 @@ class _Reader:
     def last(self, items: list[Any]) -> Inventory:
         document = items[-1]
         if not isinstance(document, dict):
-            raise expected("an inventory in JSON or YAML, or a provider's log", document)
+            # Not quoted: a file given by mistake may hold secrets.
+            raise BadValueError("expected an inventory in JSON or YAML, or a provider's log")
         top = _folded(document)
         inner = _folded(top.get("cluster"))
+        if top.keys() >= {"services", "profiles"} or isinstance(top.get("resources"), list):
+            raise BadValueError("not an inventory: this is a deployment, the FILE of `rackfit fit`")
         if "resources" in top and not top.keys() & _TOP_KEYS:
             return self._nodes(items)
         if "header" in top and top.keys() & _EVENT_KEYS:

@@ -2,11 +2,14 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rackfit._errors import InvalidRequestError, RackfitError, Violation
 from rackfit_server.formats import captures, cut_short
-from rackfit_server.formats.documents import display_name, parse_documents, read_text
+from rackfit_server.formats.documents import CutShortError, display_name, parse_documents, read_text
 from rackfit_server.formats.snapshots import read_snapshots
 from rackfit_server.inventory.checks import check_inventory
 from rackfit_server.inventory.feed import Feed
@@ -29,20 +32,27 @@ def read_inventory(path: str | Path, kubernetes: KubernetesSettings = _DEFAULTS)
 
 
 def parse_inventory(
-    text: str, filename: str, kubernetes: KubernetesSettings = _DEFAULTS
+    text: str, filename: str, kubernetes: KubernetesSettings = _DEFAULTS, *, whole: bool = False
 ) -> Inventory:
-    """`read_inventory`, for text that is at hand."""
+    """`read_inventory`, for text that is at hand. `whole` refuses a stream that is cut off."""
     try:
-        return _parse(captures.without_grpcurl_ending(text), filename, kubernetes)
-    except InvalidRequestError:
-        dump = captures.last_log_dump(text, filename)
-        if dump is None:
+        documents = parse_documents(captures.without_grpcurl_ending(text), filename)
+        return _inventory(documents, filename, kubernetes)
+    except InvalidRequestError as error:
+        if dump := captures.last_log_dump(text, filename):
+            return _inventory(parse_documents(dump, filename), filename, kubernetes)
+        # In a Kubernetes dump the missing part is pods or nodes, not a later copy of the rest.
+        before = error.whole if isinstance(error, CutShortError) else ()
+        if whole or not before or any(map(is_kubernetes, before)):
             raise
-    return _parse(dump, filename, kubernetes)
+    inventory = _inventory(before, filename, kubernetes)
+    note = "The last message is cut short, so this is the state before it."
+    return replace(inventory, notes=[*inventory.notes, note])
 
 
-def _parse(text: str, filename: str, kubernetes: KubernetesSettings) -> Inventory:
-    documents = parse_documents(text, filename)
+def _inventory(
+    documents: Sequence[Any], filename: str, kubernetes: KubernetesSettings
+) -> Inventory:
     is_dump = any(map(is_kubernetes, documents))
     inventory = None if is_dump else read_snapshots(documents, filename)
     try:
@@ -76,7 +86,7 @@ class FileSource:
     def load(self) -> None:
         """Read the file ahead of `run`, so that a bad one raises InvalidRequestError at once."""
         version = self._version()
-        inventory, self._outline = self._read()
+        inventory, self._outline = self._read(whole=False)
         self._loaded = version, inventory
 
     async def run(self, feed: Feed) -> None:
@@ -110,9 +120,10 @@ class FileSource:
             _log.warning("inventory file refused", extra={"error": str(error)})
             feed.refused(str(error))
 
-    def _read(self) -> tuple[Inventory, str]:
+    def _read(self, whole: bool = True) -> tuple[Inventory, str]:
         text = read_text(self._path)
-        return parse_inventory(text, self.origin, self._kubernetes), cut_short.outline(text)
+        inventory = parse_inventory(text, self.origin, self._kubernetes, whole=whole)
+        return inventory, cut_short.outline(text)
 
     def _version(self) -> _Version:
         """What changes when the file does. A pipe can be read only once, so it never changes."""

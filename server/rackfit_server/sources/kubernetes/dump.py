@@ -89,6 +89,11 @@ def _read_list(
     items = document if isinstance(document, list) else field(document, "items")
     if not isinstance(items, list):
         raise InvalidRequestError.at(place, "a list needs `items`")
+    # kubectl prints `kind` after the items, so YAML that is cut off parses without it.
+    if field(document, "apiversion") and not _kind_name(document):
+        raise InvalidRequestError.at(
+            place, "the list looks cut short; if it is whole, add `kind: List`"
+        )
     if field(field(document, "metadata"), "continue"):
         raise InvalidRequestError.at(place, f"this is one page of a list; use `{FULL_DUMP}`")
     implied = _kind_name(document).removesuffix("list")

@@ -9,8 +9,15 @@ import msgspec
 from msgspec import inspect
 
 from rackfit._errors import InvalidRequestError
+from rackfit_server.formats.keys import fold
 
 T = TypeVar("T")
+
+_RESOURCE_LISTS = {"capacity", "allocatable", "requests", "limits", "overhead"}
+_RESOURCES = (
+    *("cpu", "memory", "ephemeral-storage", "pods", "storage"),
+    *("nvidia.com/gpu", "amd.com/gpu"),
+)
 
 
 def read_loosely(value: object, kind: type[T]) -> T:
@@ -36,8 +43,14 @@ def field(value: object, name: str) -> Any:
 def near_miss(word: str, names: Iterable[str]) -> str:
     """The name that a word is a slip of the finger away from, or ""."""
     alike = [name for name in names if abs(len(name) - len(word)) <= 1]
-    shuffled = [name for name in alike if sorted(name) == sorted(word)]
-    return next(iter(shuffled or get_close_matches(word, alike, 1, 0.8)), "")
+    # One wrong letter, or two swapped, changes too much of a short word for difflib.
+    slips = [
+        name
+        for name in alike
+        if sorted(name) == sorted(word)
+        or (len(name) == len(word) and sum(map(str.__ne__, name, word)) == 1)
+    ]
+    return next(iter(slips or get_close_matches(word, alike, 1, 0.8)), "")
 
 
 @cache
@@ -81,6 +94,33 @@ def _tidy(value: object, shape: inspect.Type) -> object:
     return value
 
 
+def _resource_list(amounts: Mapping[object, object]) -> dict[str, object]:
+    """Any name can be a resource, so a slip for a usual one would read as none of it."""
+    named = {_resource_name(str(key).strip()): item for key, item in amounts.items()}
+    if len(named) < len(amounts):
+        raise InvalidRequestError("a resource is given twice, in two spellings")
+    for name in named:
+        if (meant := _resource_meant(name)) and meant not in named:
+            raise InvalidRequestError(f"{name[:80]!r} is not a resource; did you mean {meant!r}?")
+    return named
+
+
+@lru_cache(maxsize=1024)
+def _resource_name(key: str) -> str:
+    return next((name for name in _RESOURCES if fold(name) == fold(key)), key)
+
+
+@lru_cache(maxsize=1024)
+def _resource_meant(name: str) -> str:
+    # A device plugin may call its resource anything, such as `nvidia.com/vgpu`.
+    usual = (each for each in _RESOURCES if "/" not in each or _jumbled(each, name))
+    return near_miss(name[:80].lower(), usual)
+
+
+def _jumbled(usual: str, name: str) -> bool:
+    return sorted(usual) == sorted(name) or name in (usual[:-1], f"{usual}s")
+
+
 def _tidy_struct(value: Mapping[object, object], kind: type) -> dict[str, object]:
     fields = _fields(kind)
     tidy, near = {}, []
@@ -88,6 +128,8 @@ def _tidy_struct(value: Mapping[object, object], kind: type) -> dict[str, object
         if item is None:
             continue
         if known := fields.get(_plain(key)):
+            if known.name in _RESOURCE_LISTS and isinstance(item, Mapping):
+                item = _resource_list(item)
             tidy[known.encode_name] = _tidy(item, known.type)
         elif meant := _meant(_plain(key)[:80], kind):
             near.append((key, meant.encode_name))
