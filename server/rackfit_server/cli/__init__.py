@@ -1,5 +1,6 @@
 """The `rackfit` command. Each subcommand is the function of its name in the module of its name."""
 
+import logging
 import os
 import sys
 from importlib import import_module
@@ -7,7 +8,7 @@ from typing import Any
 
 import click
 
-from rackfit_server.cli.terminal import BAD_INPUT, complain
+from rackfit_server.cli.terminal import BAD_INPUT, Warnings, complain
 
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
@@ -87,3 +88,5 @@ class _Commands(click.Group):
 @click.version_option(package_name="rackfit", prog_name="rackfit")
 def main() -> None:
     """What GPU clusters have free, what fits on them, and if not, why."""
+    # For commands that set up no logging of their own.
+    logging.lastResort = Warnings(logging.WARNING)

@@ -70,7 +70,7 @@ def fit(
         fit_request(ask, cluster_name=name, drain=drain, add=add, **options) for ask in asks
     ]
     answers: list[tuple[GroupFit, GroupAdvice | None]] = []
-    with ExitStack() as stack:
+    with asking.as_typed(), ExitStack() as stack:
         ask_fit: Callable[[FitRequest], FitResponse]
         if path is None:
             client = stack.enter_context(connection.client())

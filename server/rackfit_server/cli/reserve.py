@@ -30,7 +30,7 @@ def reserve(
     asks, options = asking.read()
     if len(asks) > 1:
         raise click.UsageError(f"{asking.file} has {len(asks)} groups; pick one with --group")
-    with connection.client() as client:
+    with asking.as_typed(), connection.client() as client:
         response = client.reserve(reservation_id, asks[0], ttl=ttl, **options)
     if as_json:
         print_json(exact(response) | {"fit": spelt_out(response.fit)})

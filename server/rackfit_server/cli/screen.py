@@ -39,9 +39,11 @@ def screen(
     responses: list[ScreenResponse]
     if paths:
         local = Local(paths, files.assume_empty)
-        responses = [local.ask(fill(ScreenRequest(explain=explain), ask, options)) for ask in asks]
+        with asking.as_typed():
+            requests = (fill(ScreenRequest(explain=explain), ask, options) for ask in asks)
+            responses = list(map(local.ask, requests))
     else:
-        with connection.client() as client:
+        with asking.as_typed(), connection.client() as client:
             responses = [client.screen(ask, explain=explain, **options) for ask in asks]
     groups = [group for response in responses for group in response.groups]
     if as_json:

@@ -1,5 +1,7 @@
 """Writing users' text to a terminal, where it must stay text."""
 
+import logging
+
 import click
 
 BAD_INPUT = 2
@@ -19,6 +21,13 @@ def complain(error: object) -> None:
 
 def warn(message: str) -> None:
     _remark("warning", "yellow", message)
+
+
+class Warnings(logging.Handler):
+    """Shows what is logged as warnings."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(plain(record.getMessage()))
 
 
 def _remark(kind: str, colour: str, text: str) -> None:

@@ -1,13 +1,15 @@
 """What should fit: a file, or plain flags, and the conditions that go with either."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, cast
 
 import click
 
 from rackfit import AskOptions, DeviceFilter, Toleration, Volume, parse_bytes, parse_cpu
-from rackfit._errors import InvalidRequestError
+from rackfit._errors import InvalidRequestError, Violation
 from rackfit._requests import Ask
 from rackfit_server import limits
 from rackfit_server.cli.connection import Decorator, bundle
@@ -15,7 +17,15 @@ from rackfit_server.cli.options.times import Seconds
 from rackfit_server.cli.terminal import warn
 
 _COUNT = click.IntRange(0, 2**32 - 1)
-_FILE_BYTES = 4 * 2**20
+_FLAGS = {
+    "tolerations": "--tolerate",
+    "what_if.drain": "--drain",
+    "what_if.add": "--add",
+    "demand.units[0].gpu_models": "--gpu-model",
+    "demand.units[0].gpu": "--gpu",
+    "demand.units[0].volumes": "--volume",
+    "budget": "--budget",
+}
 
 
 @dataclass(frozen=True)
@@ -51,8 +61,30 @@ class Asking:
             raise click.UsageError("give a file or amounts such as --gpu, not both")
         if self.file is None and self.group:
             raise click.UsageError("--group picks a group from a file")
-        asks: list[Ask | None] = [None] if self.file is None else [*_read(self.file, self.group)]
+        asks: list[Ask | None] = [None]
+        if self.file is not None:
+            from rackfit_server.cli.options.deployment import read_asks
+
+            asks = [*read_asks(self.file, self.group)]
         return asks, cast("AskOptions", plain | self._conditions())
+
+    @contextmanager
+    def as_typed(self) -> Iterator[None]:
+        """Makes a refused request name the file or the flag, in place of the API's field."""
+        try:
+            yield
+        except InvalidRequestError as error:
+            if not error.violations:
+                raise
+            faults = [Violation(self._origin(field), cause) for field, cause in error.violations]
+            raise InvalidRequestError.of(faults) from None
+
+    def _origin(self, field: str) -> str:
+        from rackfit_server.formats.documents import display_name
+
+        if self.file and (match := re.fullmatch(r"(?:group_spec|sdl)(?:[.:] ?(.*))?", field)):
+            return ": ".join(filter(None, [display_name(self.file), match[1]]))
+        return next((flag for start, flag in _FLAGS.items() if field.startswith(start)), field)
 
     def _plain(self) -> dict[str, Any]:
         models = [model.strip() for text in self.gpu_model for model in text.split(",")]
@@ -63,7 +95,7 @@ class Asking:
             "memory": self.memory,
             "storage": self.storage,
             "gpu": 1 if models and self.gpu is None else self.gpu,
-            "gpu_model": [model for model in models if model] or None,
+            "gpu_model": [_gpu_model(model) for model in models if model] or None,
             "rdma": rdma or None,
             "rdma_group": self.rdma_group,
             "rdma_fabric": self.rdma_fabric,
@@ -101,51 +133,44 @@ def pairs(texts: tuple[str, ...], flag: str, form: str) -> list[tuple[str, str]]
     return found
 
 
+def _gpu_model(text: str) -> str:
+    """A product's name, such as `NVIDIA H100` or `RTX 4090`, as the model that inventories list."""
+    if "/" in text or not (" " in text or text.lower().startswith(("nvidia-", "tesla-"))):
+        return text
+    from rackfit_server.hardware.gpu_models import gpu_from_product
+
+    card = gpu_from_product(text)
+    if not (card.vendor and card.name):
+        return text
+    # A bare name implies the model's usual size and interface, which were not asked for.
+    sized = re.search(r"[0-9] ?gi?b?\b", text.lower())
+    plugged = re.search("sxm|pcie", text.lower())
+    parts = card.vendor, card.name, sized and card.memory_size, plugged and plugged[0]
+    return "/".join(filter(None, parts))
+
+
 def _toleration(text: str) -> Toleration:
     """KEY[=VALUE][:EFFECT], as `kubectl taint` writes it. `*` is every key."""
     taint, _, effect = text.strip().partition(":")
     key, equals, value = taint.partition("=")
     if not key:
         raise InvalidRequestError.at("--tolerate", f"{text!r} is not KEY[=VALUE][:EFFECT] or *")
+    if effect:
+        from rackfit_server.formats.claudie import taint_effect
+
+        effect = taint_effect(effect)
     operator = "Equal" if equals else "Exists"
     return Toleration(key="" if key == "*" else key, operator=operator, value=value, effect=effect)
-
-
-def _read(path: str, group: str | None) -> list[Ask]:
-    from rackfit_server.formats.documents import display_name, parse_documents, read_text
-    from rackfit_server.formats.group_specs import is_sdl, read_group_specs
-    from rackfit_server.sdl import compile_sdl
-
-    text, name = read_text(path, _FILE_BYTES), display_name(path)
-    documents = parse_documents(text, name, allow_repeats=True)
-    if not documents:
-        raise InvalidRequestError.at(name, "the file is empty")
-    if isinstance(documents[0], dict) and documents[0].keys() & {"nodes", "cluster"}:
-        raise InvalidRequestError.at(name, "this is an inventory; pass it with --inventory")
-    if is_sdl(documents):
-        # Compiled here so that faults carry the file's name. Sent as text to name its services.
-        compiled = compile_sdl(text, name)
-        for warning in compiled.warnings:
-            warn(warning)
-        groups = list(compiled.group_specs)
-        if group is None or [group] == [each.name for each in groups]:
-            return [text]
-    else:
-        groups = read_group_specs(parse_documents(text, name), name)
-    picked: list[Ask] = [each for each in groups if group in (None, each.name)]
-    if not picked:
-        names = ", ".join(each.name for each in groups)
-        raise InvalidRequestError.at(name, f"there is no group {group!r}, only {names}")
-    return picked
 
 
 def _amount(flag: str, metavar: str, parse: Callable[[str], int], help_text: str) -> Decorator:
     def check(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
         try:
-            if text is not None:
-                parse(text)
+            amount = 0 if text is None else parse(text)
         except InvalidRequestError as error:
             raise click.BadParameter(str(error)) from None
+        if parse is parse_bytes and 0 < amount < 2**20 and str(text).strip().isdecimal():
+            warn(f"{flag} {text} is {amount} bytes; for more, add a unit, as in {amount}Gi")
         return text
 
     return click.option(flag, metavar=metavar, callback=check, help=help_text)

@@ -1,7 +1,7 @@
 """--inventory: clusters read from files, in place of a server."""
 
+import os
 from dataclasses import dataclass
-from pathlib import Path
 
 import click
 
@@ -50,8 +50,10 @@ class Files:
 
 def name_and_path(text: str) -> tuple[str, str]:
     name, equals, path = text.partition("=")
-    if not equals or not name or "/" in name or Path(text).exists():
-        return "default", text
+    if not equals or not name or "/" in name or os.path.exists(text):  # noqa: PTH110
+        name, path = "default", text
+    if not path:
+        raise click.UsageError(f"--inventory {text!r} names no file")
     return name, path
 
 

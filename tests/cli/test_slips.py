@@ -1,0 +1,91 @@
+"""What a first-time user types, and the wrong file in each place."""
+
+import json
+import logging
+from pathlib import Path
+
+import pytest
+
+from rackfit_server.formats.group_specs import GROUPS
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+ON = ("--inventory", EXAMPLES / "cluster.yaml")
+GROUP = {"resources": [{"resource": {"cpu": {"units": 1}, "memory": {"size": 1}}, "count": 1}]}
+
+
+@pytest.mark.parametrize(
+    ("model", "status"),
+    [
+        ("NVIDIA H100", 0),
+        ("NVIDIA-H100-80GB-HBM3", 0),
+        ("H100 SXM", 0),
+        ("H100 PCIe", 1),
+        ("H100 94GB", 1),
+        ("RTX 4090", 1),
+    ],
+)
+def test_a_gpu_may_be_named_as_its_product(run, model, status):
+    assert run("fit", "--gpu-model", model, *ON).exit_code == status
+
+
+def test_a_taint_effect_may_be_in_any_case(run):
+    assert run("fit", "--cpu", 1, "--tolerate", "a:noschedule", *ON).exit_code == 0
+
+
+def test_a_size_that_lacks_its_unit_is_pointed_out(run):
+    assert "--memory 64 is 64 bytes" in run("fit", "--memory", 64, *ON).stderr
+    assert "bytes" not in run("fit", "--memory", 2**36, "--cpu", 4, *ON).stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--rdma"], "error: --gpu: "),
+        (["--gpu-model", "a/b/c/d/e/f"], "error: --gpu-model: "),
+        (["--cpu", 1, "--drain", "nope"], "error: --drain: the cluster has no node 'nope'"),
+        (["--cpu", 1, "--budget", 61], "error: --budget: "),
+        (["--cpu", 1, "-i", "lab="], "--inventory 'lab=' names no file"),
+    ],
+)
+def test_a_refusal_names_the_flag(run, flags, message):
+    result = run("fit", *flags, *ON)
+    assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+
+
+def test_a_cluster_may_have_the_longest_name(run):
+    assert run("get", "-i", f"{'a' * 253}={ON[1]}").exit_code == 0
+
+
+@pytest.mark.parametrize("command", ["fit", "screen"])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"name": "x"}', "resources: give 1 to 128 units"),
+        ("pools: []", "these are node pools"),
+        ("apiVersion: v1\nkind: List", "this is a Kubernetes object"),
+        pytest.param(json.dumps([{}] * (GROUPS + 1)), f"[{GROUPS}]: the file is over", id="many"),
+    ],
+)
+def test_a_refusal_names_the_file(run, save, command, text, message):
+    path = save(text, "asked")
+    result = run(command, path, *ON)
+    assert result.exit_code == 2
+    assert f"error: {path}: {message}" in result.stderr
+
+
+def test_an_env_file_given_by_mistake_is_not_quoted(run, save):
+    path = save("PASSWORD=hunter2\n", "env")
+    for result in run("fit", path, *ON), run("get", "-i", path):
+        assert result.exit_code == 2
+        assert "hunter2" not in result.output
+
+
+def test_ignored_keys_are_named(run, save, monkeypatch):
+    monkeypatch.setattr(logging.getLogger(), "handlers", [])  # pytest's own
+    path = save(json.dumps(GROUP | {"colour": "red"}), "group.json")
+    warning = f"warning: {path}: unknown keys were ignored: GroupSpec.colour"
+    assert warning in run("fit", path, *ON).stderr
+
+    sdl = (EXAMPLES / "training.yaml").read_text().replace("  gpu:", "  gpus:")
+    result = run("fit", "-", "--json", *ON, stdin=sdl)
+    assert "unknown key `gpus` is ignored; did you mean `gpu`?" in result.stderr
