@@ -19,6 +19,9 @@ AKASH = "akash.network/capabilities.gpu.vendor.nvidia.model"
 REGISTER, ALLOCATED = "hami.io/node-nvidia-register", "hami.io/vgpu-devices-allocated"
 L4, A100 = ("nvidia", "l4", "24Gi"), ("nvidia", "a100", "80Gi")
 SLICE = ("nvidia", "a100-mig-1g.10gb", "10Gi")
+GKE, INTEL = "cloud.google.com/gke", "gpu.intel.com"
+T4 = ("nvidia", "t4", "16Gi")
+FLEX, MAX = ("intel", "flex170", ""), ("intel", "max1550", "")
 MI300X, MI210 = ("amd", "mi300x", "192Gi"), ("amd", "mi210", "64Gi")
 
 
@@ -41,6 +44,20 @@ def use(detail):
             1,
         ),
         ({"cloud.google.com/gke-accelerator": "nvidia-l4"}, {GPU: 1}, [L4], 1),
+        ({"karpenter.k8s.aws/instance-gpu-name": "l4"}, {GPU: 1}, [L4], 1),
+        ({"eks.amazonaws.com/instance-gpu-name": "l4"}, {GPU: 1}, [L4], 1),
+        ({"k8s.amazonaws.com/accelerator": "nvidia-tesla-t4"}, {GPU: 1}, [T4], 1),
+        ({"aliyun.accelerator/nvidia_name": "Tesla-T4"}, {GPU: 1}, [T4], 1),
+        ({"gpu.nvidia.com/class": "A100_PCIE_80GB"}, {GPU: 2}, [A100] * 2, 1),
+        ({"skypilot.co/accelerator": "a100-80gb"}, {GPU: 1}, [A100], 1),
+        (
+            {f"{GKE}-accelerator": "nvidia-a100-80gb", f"{GKE}-gpu-partition-size": "1g.10gb"},
+            {GPU: 7},
+            [SLICE] * 7,
+            1,
+        ),
+        ({f"{INTEL}/product": "Flex_170"}, {f"{INTEL}/i915": 2}, [FLEX] * 2, 1),
+        ({f"{INTEL}/product": "Max_1550"}, {f"{INTEL}/xe": 1}, [MAX], 1),
         ({"amd.com/gpu.product-name": "AMD_Instinct_MI300X_OAM"}, {"amd.com/gpu": 1}, [MI300X], 1),
         ({"beta.amd.com/gpu.device-id.74a1": "2"}, {"amd.com/spx_nps1": 2}, [MI300X] * 2, 1),
         (

@@ -149,6 +149,28 @@ def test_half_a_snapshot_is_never_shown_or_resumed_from(connect):
     assert (requests[1].cluster_name, requests[1].epoch) == ("lab", "")
 
 
+def test_a_watch_waits_for_agents_to_find_a_restarted_server(connect):
+    def fed_by(kind):
+        return [
+            event(1, reset={}),
+            event(1, chunk={"info": {"source": {"kind": kind}}, "last": True}),
+        ]
+
+    gone, back = grpc.StatusCode.NOT_FOUND, [event(7, reset={})]
+    agents, file = fed_by("SOURCE_KIND_AGENTS"), fed_by("SOURCE_KIND_FILE")
+
+    def third_event(*scripts):
+        with scripted_server(Watch=watching(*scripts)[0]) as at, connect(at).watch() as events:
+            return [next(events) for _ in range(3)][-1]
+
+    assert third_event([*agents, None], [gone], [gone], back) == back[0]
+    with pytest.raises(rackfit.NotFoundError):
+        third_event([*file, None], [gone], back)
+    # On a stream that was running, it means that the cluster was deleted.
+    with pytest.raises(rackfit.NotFoundError):
+        third_event([*agents, gone], back)
+
+
 def test_a_watch_resumes_on_another_replica_and_a_gap_forces_a_reset(connect):
     first, _ = watching(
         [event(1, reset={}), chunk(1, "a"), grpc.StatusCode.UNAVAILABLE],

@@ -211,6 +211,12 @@ def test_mutual_tls_end_to_end(pki):
 
         with rackfit.Client(server.address, tls=rackfit.Tls(pki.ca.cert, *pki.reader)) as reader:
             assert reader.list_clusters().clusters == []
+        # A token that the server does not know adds no role, and takes none away.
+        tls = rackfit.Tls(pki.ca.cert, *pki.reader)
+        with rackfit.Client(server.address, tls=tls, token="unknown") as reader:
+            assert reader.list_clusters().clusters == []
+            with pytest.raises(rackfit.PermissionDeniedError):
+                reader.put_cluster(rackfit.Cluster())
         assert put(*pki.scheduler) == put(*pki.workload)
         with pytest.raises(rackfit.PermissionDeniedError, match="PutCluster"):
             put(*pki.reader)

@@ -2,7 +2,6 @@
 
 import json
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -11,12 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tests.support.outside import program
-
-
-def _free_ports(count):
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in held]
+from tests.support.ports import free_ports
 
 
 class EtcdMember:
@@ -45,7 +39,7 @@ class EtcdMember:
 class Etcd:
     def __init__(self, folder, size, flags, ctl_flags):
         scheme = "https" if "--cert-file" in flags else "http"
-        ports = _free_ports(2 * size)
+        ports = free_ports(2 * size)
         peers = [f"http://127.0.0.1:{port}" for port in ports[size:]]
         self.ctl_flags = list(ctl_flags)
         self.members = []

@@ -2,17 +2,17 @@
 
 import json
 import secrets
-import socket
 import ssl
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx2
 
 from tests.support.outside import program
+from tests.support.ports import free_ports
 
 START_SECONDS = 120
 
@@ -101,14 +101,6 @@ def volume(name, class_name, size):
     }
 
 
-def _free_ports(count):
-    with ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [each.getsockname()[1] for each in sockets]
-
-
 def _end(process):
     process.kill()
     process.wait()
@@ -119,7 +111,7 @@ class Kubernetes:
 
     def __init__(self, folder):
         self.folder = Path(folder)
-        self._etcd_port, self._peer_port, self.port = _free_ports(3)
+        self._etcd_port, self._peer_port, self.port = free_ports(3)
         self.url = f"https://127.0.0.1:{self.port}"
         self._token = secrets.token_hex(16)
         self._ca = self.folder / "certs/apiserver.crt"
