@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from rackfit._quantities import MAX_AMOUNT, format_cpu, parse_quantity
+from rackfit._quantities import MAX_AMOUNT, NANO, format_cpu, parse_nanos
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import Node, ResourcePair
 from rackfit_proto.rackfit.v1.reservation_pb2 import Hold, Reservation
 
 UNLIMITED = MAX_AMOUNT
 """The free amount of a pair whose `allocatable` is -1. No real amount reaches it."""
+_MOST_FINITE, _MOST_NANOS = UNLIMITED - 1, MAX_AMOUNT * NANO
 
 
 class Usage(NamedTuple):
@@ -39,18 +40,18 @@ class NodeUsage(NamedTuple):
 def usage(pair: ResourcePair, scale: int = 1) -> Usage:
     """Read a pair, rounding what is free down. Pass `scale=1000` for CPU in millicores."""
     text = pair.allocated.string
-    used = max(parse_quantity(text), 0) * scale if text else 0
-    allocated = -(-used // 1)
-    if not pair.HasField("allocatable"):
-        return Usage(None, allocated, 0, False)
+    used = max(parse_nanos(text), 0) * scale if text else 0
+    allocated = -(-used // NANO)
     text = pair.allocatable.string
-    total = parse_quantity(text) if text else 0
-    if total == -1:
+    if not text and not pair.HasField("allocatable"):
+        return Usage(None, allocated, 0, False)
+    total = parse_nanos(text) if text else 0
+    if total == -NANO:
         return Usage(UNLIMITED, allocated, UNLIMITED, False)
     # Past 2^63 it is a negative number that wrapped in a peer's unsigned arithmetic.
-    total = total * scale if 0 <= total <= MAX_AMOUNT else 0
-    free = min(max((total - used) // 1, 0), UNLIMITED - 1)
-    return Usage(min(total // 1, UNLIMITED - 1), allocated, free, used > total)
+    total = total * scale if 0 <= total <= _MOST_NANOS else 0
+    free = min((total - used) // NANO, _MOST_FINITE) if total > used else 0
+    return Usage(min(total // NANO, _MOST_FINITE), allocated, free, used > total)
 
 
 def node_pairs(node: Node) -> tuple[ResourcePair, ...]:

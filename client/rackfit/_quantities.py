@@ -1,6 +1,5 @@
 """Kubernetes quantities, read and written exactly."""
 
-import math
 import re
 from fractions import Fraction
 from functools import lru_cache
@@ -8,33 +7,48 @@ from functools import lru_cache
 from rackfit._errors import InvalidRequestError
 
 MAX_AMOUNT = 2**63 - 1
+NANO = 10**9
 
 _BINARY = {f"{letter}i": 1024 ** (power + 1) for power, letter in enumerate("KMGTPE")}
 _DECIMAL = {letter: 1000 ** (power + 1) for power, letter in enumerate("kMGTPE")}
-_SMALL = {"n": Fraction(1, 10**9), "u": Fraction(1, 10**6), "m": Fraction(1, 1000)}
-_FACTORS: dict[str, int | Fraction] = {"": 1, **_BINARY, **_DECIMAL, **_SMALL}
+_SMALL = {"n": 1, "u": 1000, "m": 10**6}
+_NANOS = {
+    suffix: factor * NANO for suffix, factor in {"": 1, **_BINARY, **_DECIMAL}.items()
+} | _SMALL
 _QUANTITY = re.compile(
     rf"([+-]?)([0-9]{{0,64}})(?:\.([0-9]{{0,64}}))?"
-    rf"(?:[eE]([+-]?[0-9]{{1,3}})|({'|'.join(_FACTORS)}))"
+    rf"(?:[eE]([+-]?[0-9]{{1,3}})|({'|'.join(_NANOS)}))"
 )
 _TYPED_SUFFIX = re.compile(r"(?<=[0-9.])\s*([kmgtpe])(i?)(b?)$", re.IGNORECASE)
 
 
-@lru_cache(maxsize=8192)
 def parse_quantity(text: str) -> int | Fraction:
     """The exact value of a Kubernetes quantity such as `3720m` or `80Gi`, as Go reads it."""
-    match = _QUANTITY.fullmatch(text) if text else None
-    if not match:
+    nanos = parse_nanos(text)
+    return Fraction(nanos, NANO) if nanos % NANO else nanos // NANO
+
+
+def parse_nanos(text: str) -> int:
+    """The same in billionths, to which Kubernetes rounds. Integers are far quicker."""
+    # Refused before the cache, which would keep any text as a key.
+    nanos = _nanos(text) if 0 < len(text) < 140 else None
+    if nanos is None:
         raise InvalidRequestError(f"{text[:80]!r} is not a quantity such as 8, 500m or 64Gi")
+    return nanos
+
+
+@lru_cache(maxsize=32768)
+def _nanos(text: str) -> int | None:
+    if not (match := _QUANTITY.fullmatch(text)):
+        return None
     sign, whole, decimals, exponent, suffix = match.groups("")
-    value = int(whole + decimals or 0) * _FACTORS[suffix]
+    nanos = int(whole + decimals or 0) * _NANOS[suffix]
     if decimals or exponent:
-        value *= Fraction(10) ** (int(exponent or 0) - len(decimals))
-    if isinstance(value, Fraction):
-        value = Fraction(math.ceil(value * 10**9), 10**9)
+        shift = int(exponent or 0) - len(decimals)
+        nanos = nanos * 10**shift if shift >= 0 else -(-nanos // 10**-shift)
     if suffix in _BINARY:
-        value = min(value, MAX_AMOUNT)
-    return -value if sign == "-" else value
+        nanos = min(nanos, MAX_AMOUNT * NANO)
+    return -nanos if sign == "-" else nanos
 
 
 def tidy_quantity(text: str) -> str:
@@ -71,7 +85,7 @@ def parse_bytes(text: str) -> int:
 
 
 def _demand(text: str, scale: int) -> int:
-    amount = math.ceil(parse_quantity(text) * scale)
+    amount = -(-parse_nanos(text) * scale // NANO)
     if text.startswith("-") or amount > MAX_AMOUNT or not re.match(r"\+?\.?[0-9]", text):
         raise InvalidRequestError(f"{text[:80]!r} is not an amount from 0 to 2^63 - 1")
     return amount

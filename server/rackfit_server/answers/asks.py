@@ -20,8 +20,9 @@ Request = FitRequest | ReserveRequest | ScreenRequest
 
 _SDL_CHARACTERS_ON_LOOP = 16_000
 # Roughly, looks at one node. Past this many a question would hold up the event loop.
-_QUICK_WORK = 1_500_000
-_WORK_PER_PLACEMENT = 500
+_QUICK_WORK = 400_000
+_WORK_PER_UNIT = 4000
+_WORK_PER_PLACEMENT = 300
 
 
 class Ask(NamedTuple):
@@ -41,9 +42,8 @@ class Ask(NamedTuple):
     def is_quick(self, nodes: int) -> bool:
         work = 0
         for group in self.groups:
-            work += len(group.units) ** 2 * nodes
-            if nodes * len(group.units) * _WORK_PER_PLACEMENT > _QUICK_WORK:
-                work += sum(min(u.replicas, nodes) for u in group.units) * _WORK_PER_PLACEMENT
+            for unit in group.units:
+                work += nodes + _WORK_PER_UNIT + min(unit.replicas, nodes) * _WORK_PER_PLACEMENT
         return work <= _QUICK_WORK
 
 

@@ -101,7 +101,7 @@ def _tiers(node: NodeSupply, slots: Sequence[Offer]) -> tuple[int, int]:
     free = sum(offer.free for offer in slots)
     if free < sum(offer.installed for offer in slots):
         return 3 if free else 2, min(max(free - 1, 0), 7)
-    return 4 + idle, 8 + 4 * idle + min(free.bit_length(), 4) - 1
+    return 4 + idle, 8 + idle
 
 
 def _held_gpus(hold: Hold) -> HeldGpus:

@@ -16,6 +16,9 @@ from rackfit_server.fit.supply import Supply
 from rackfit_server.fit.terms import LEASED_IPS
 from rackfit_server.fit.wording import Census, amount, listed, plural
 
+# Roughly, looks at one node: a few milliseconds spent on narrowing down a conflict.
+_BLAME_WORK = 4_000_000
+
 
 def add_reasons(fit: GroupFit, supply: Supply, decision: Decision) -> None:
     """Add every obstacle that stands by itself. If none does, the units conflict."""
@@ -128,7 +131,8 @@ def _conflict(fit: GroupFit, supply: Supply, group: Group) -> None:
         return decide(supply, group._replace(units=units)).verdict
 
     blamed = list(group.units)
-    for unit in reversed(group.units):
+    tries = _BLAME_WORK // (len(blamed) * (len(supply.nodes) + 2000))
+    for unit in group.units[::-1][:tries]:
         rest = [other for other in blamed if other is not unit]
         if len(rest) > 1 and verdict(rest) == code.VERDICT_NO_FIT:
             blamed = rest

@@ -141,7 +141,7 @@ def _no_suitable_node(supply: Supply, unit: Unit, cause: int) -> str:
         case code.REASON_CODE_NO_NODES:
             return "the cluster has no nodes"
         case code.REASON_CODE_NO_SUCH_GPU:
-            present = sorted({str(sku) for host in hosts_of(supply) for sku in host.skus})
+            present = sorted(map(str, {sku for host in hosts_of(supply) for sku in host.skus}))
             asked = (
                 f"no node has {_asked_gpus(unit)}" if selector.alternatives else "no node has a GPU"
             )
@@ -176,4 +176,6 @@ def _asked_gpus(unit: Unit) -> str:
 def hosts_of(supply: Supply) -> Iterator[Host]:
     counts = np.bincount(supply.columns[layout.HOST, : len(supply.nodes)])
     values = supply.traits.values
-    return (host for number in np.flatnonzero(counts) if isinstance(host := values[number], Host))
+    return (
+        host for number in counts.nonzero()[0].tolist() if isinstance(host := values[number], Host)
+    )

@@ -42,7 +42,7 @@ class Sku(NamedTuple):
         return GpuSku(**self._asdict())
 
     def __str__(self) -> str:
-        return " ".join(part for part in self if part not in ("", ANY)) or "unknown GPU"
+        return " ".join([part for part in self if part and part != ANY]) or "unknown GPU"
 
 
 UNKNOWN = Sku("", "", "", "")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rackfit._amounts import node_pairs
 from rackfit._errors import InvalidRequestError
-from rackfit._quantities import parse_quantity
+from rackfit._quantities import parse_nanos
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import GPUInfo, Node, ResourcePair, Storage
 from rackfit_proto.akash.provider.v1.status_pb2 import ResourcesMetric, Status
 from rackfit_proto.k8s.io.apimachinery.pkg.api.resource.quantity_pb2 import Quantity
@@ -179,6 +179,6 @@ def _check_quantity(quantity: Quantity, path: str, name: str) -> None:
         quantity.ClearField("string")
         return
     try:
-        parse_quantity(str(text))
+        parse_nanos(str(text))
     except InvalidRequestError as error:
         raise InvalidRequestError.at(f"{path}.{name}", str(error)) from None
