@@ -10,11 +10,14 @@ from contextlib import suppress
 
 # A call takes the GIL several times, and each time waits this long for a busy worker thread.
 _SWITCH_SECONDS = 0.0001
+# At the usual 700, reading a large cluster spends a fifth of its time collecting nothing.
+_ALLOCATIONS_PER_COLLECTION = 20_000
 _THREAD_EXIT_SECONDS = 0.2
 
 
 def tune_process() -> None:
     sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     # Each watcher and each peer takes a socket, and the usual soft limit is 1,024.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
