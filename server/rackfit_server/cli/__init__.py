@@ -1,5 +1,6 @@
 """The `rackfit` command. Each subcommand is the function of its name in the module of its name."""
 
+import gc
 import logging
 import os
 import sys
@@ -86,7 +87,11 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="rackfit", prog_name="rackfit")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """What GPU clusters have free, what fits on them, and if not, why."""
     # For commands that set up no logging of their own.
     logging.lastResort = Warnings(logging.WARNING)
+    if context.invoked_subcommand in ("get", "watch", "put"):
+        # They build objects for every node, and no cycles. Collecting was 40% of their time.
+        gc.set_threshold(10**6)

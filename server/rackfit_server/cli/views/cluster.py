@@ -1,9 +1,10 @@
 """A cluster as a table of its nodes."""
 
 from collections import Counter
+from functools import lru_cache
 from typing import NamedTuple
 
-from rackfit import NodeUsage, OutOfServiceCause, Snapshot, usage
+from rackfit import UNLIMITED, NodeUsage, OutOfServiceCause, Snapshot, usage
 from rackfit_server.cli.views import words
 from rackfit_server.cli.views.meter import NOT_REPORTED, Meter, marks
 from rackfit_server.cli.views.text import GAP, Cell, joined, prose, screen_width, styled, table
@@ -21,10 +22,13 @@ _LAYOUTS = (
     (4, 4, None, 4, 0),
     (0, 0, None, 4, 0),
 )
+# The nodes of a large cluster repeat the same few figures.
+_meter, _drawn = lru_cache(2**14)(Meter.of), lru_cache(2**14)(Meter.draw)
 
 
 class _Row(NamedTuple):
     name: str
+    amounts: NodeUsage
     meters: list[Meter | None]
     model: str
     fabric: str
@@ -94,11 +98,14 @@ def _totals(snapshot: Snapshot, rows: list[_Row]) -> str:
         parts.append(f"{len(rows) - len(serving):,} out of service")
     if snapshot.reservations:
         parts.append(words.count(len(snapshot.reservations), "reservation"))
-    free = snapshot.free()
+    # Snapshot.free would read every node again.
+    cpu, memory, disk, gpus = (
+        min(sum(row.amounts[index].free for row in serving), UNLIMITED) for index in range(_RDMA)
+    )
     return (
-        f"{', '.join(parts)}. Free: {words.cores(free.cpu_millis)} CPU, "
-        f"{words.size(free.memory_bytes)} memory, {words.size(free.ephemeral_bytes)} disk, "
-        f"{words.units(free.gpus)} GPU."
+        f"{', '.join(parts)}. Free: {words.cores(cpu)} CPU, "
+        f"{words.size(memory)} memory, {words.size(disk)} disk, "
+        f"{words.units(gpus)} GPU."
     )
 
 
@@ -106,11 +113,11 @@ def _row(snapshot: Snapshot, name: str) -> _Row:
     node = snapshot.nodes[name]
     amounts = snapshot.usage(name)
     unreserved = snapshot.usage(name, reservations=False) if name in snapshot.holds else amounts
-    meters: list[Meter | None] = list(map(Meter.of, amounts, unreserved, _WRITERS))
-    cards = Counter(
+    meters: list[Meter | None] = list(map(_meter, amounts, unreserved, _WRITERS))
+    cards = [
         f"{card.name or card.vendor or 'unknown'} {card.memory_size}".strip()
         for card in node.resources.gpu.info
-    )
+    ]
     fabric = node.capabilities.rdma_fabric
     # Most nodes have neither GPUs nor RDMA, and a blank says so best.
     if not (cards or amounts.gpu.allocatable or amounts.gpu.allocated):
@@ -118,10 +125,10 @@ def _row(snapshot: Snapshot, name: str) -> _Row:
     if not (fabric or amounts.rdma.allocatable or amounts.rdma.allocated):
         meters[_RDMA] = None
     model, remarks = next(iter(cards), ""), _remarks(snapshot, name, unreserved)
-    if len(cards) > 1:
+    if len(set(cards)) > 1:
         model = "mixed"
-        remarks.append(", ".join(f"{number}x {kind}" for kind, number in cards.items()))
-    return _Row(name, meters, model, fabric, remarks, snapshot.in_service(name))
+        remarks.append(", ".join(f"{number}x {kind}" for kind, number in Counter(cards).items()))
+    return _Row(name, amounts, meters, model, fabric, remarks, snapshot.in_service(name))
 
 
 def _remarks(snapshot: Snapshot, name: str, amounts: NodeUsage) -> list[str]:
@@ -150,7 +157,7 @@ def _table(rows: list[_Row]) -> list[str]:
 
     def cells(row: _Row) -> list[Cell]:
         cpu, memory, disk, gpu, rdma = (
-            "" if meter is None or width is None else meter.draw(width)
+            "" if meter is None or width is None else _drawn(meter, width)
             for meter, width in zip(row.meters, layout, strict=True)
         )
         name = styled(row.name, None if row.in_service else "red")
