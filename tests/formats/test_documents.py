@@ -105,6 +105,9 @@ def test_unreadable_files(tmp_path, monkeypatch):
     ]:
         with pytest.raises(InvalidRequestError, match=message):
             read_text(path, limit)
+    monkeypatch.setattr(sys, "stdin", None)
+    with pytest.raises(InvalidRequestError, match="<stdin>: cannot be read: it is closed"):
+        read_text("-")
 
 
 words = st.text("abc xyz:#-'\"é", max_size=6)

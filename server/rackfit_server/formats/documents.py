@@ -51,6 +51,8 @@ def display_name(path: str | Path) -> str:
 def read_text(path: str | Path, limit: int = limits.FILE_BYTES) -> str:
     """The text of a Unicode file of at most `limit` bytes, or of standard input for `-`."""
     name = display_name(path)
+    if str(path) == "-" and sys.stdin is None:
+        raise InvalidRequestError.at(name, "cannot be read: it is closed")
     data = bytearray()
     try:
         with nullcontext(sys.stdin.buffer) if str(path) == "-" else Path(path).open("rb") as file:
