@@ -29,10 +29,29 @@ class _EitherVersion:
     def __init__(self, names: list[str]) -> None:
         self._alpha = reflection.aio.ReflectionServicer(names, _PoolWithMembers())
 
-    def ServerReflectionInfo(self, requests: AsyncIterator[Any], context: Any) -> Any:
+    async def ServerReflectionInfo(
+        self, requests: AsyncIterator[Any], context: Any
+    ) -> AsyncIterator[Any]:
         as_alpha = reflection_pb2.ServerReflectionRequest.FromString
         converted = (as_alpha(request.SerializeToString()) async for request in requests)
-        return self._alpha.ServerReflectionInfo(converted, context)
+        async for reply in self._alpha.ServerReflectionInfo(converted, context):
+            if files := reply.file_descriptor_response.file_descriptor_proto:
+                files[:] = [_with_json_names(file) for file in files]
+            yield reply
+
+
+@cache
+def _with_json_names(encoded: bytes) -> bytes:
+    """Python's stubs leave them out, and grpcurl would then print other keys than for Akash."""
+    file = FileDescriptorProto.FromString(encoded)
+    waiting = [(file.package, message) for message in file.message_type]
+    for scope, message in waiting:
+        name = f"{scope}.{message.name}"
+        known = POOL.FindMessageTypeByName(name).fields_by_name
+        for field in message.field:
+            field.json_name = known[field.name].json_name
+        waiting += [(name, nested) for nested in message.nested_type]
+    return file.SerializeToString()
 
 
 class _PoolWithMembers:
