@@ -2,6 +2,8 @@
 
 MESSAGE_BYTES = 128 * 2**20
 PAGE_BYTES = 2**20
+# Parts that no page or chunk can split. This keeps every message under gRPC's default 4 MiB.
+PART_BYTES = 2**19
 FILE_BYTES = 512 * 2**20
 NAME_LENGTH = 253
 
@@ -14,6 +16,8 @@ RESERVATIONS = 100_000
 UNITS = 128
 RDMA_GROUPS = 62
 LIST_ITEMS = 256
+TEXT_LENGTH = 512
+FILTER_LENGTH = 2**20
 REPLICAS = 100_000
 BATCH = 1000
 POOLS = 256

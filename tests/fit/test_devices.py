@@ -1,5 +1,8 @@
 """Named devices, and allow and deny lists."""
 
+import random
+from itertools import combinations
+
 import pytest
 
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import GPUInfo
@@ -73,3 +76,32 @@ def test_shared_cards_serve_as_often_as_they_have_slots():
     devices = [Device(id="a", info=T4, slots=3, used_slots=1), Device(id="b", info=T4, slots=3)]
     assert ids(ask(devices, group(unit(gpu=2), unit(3, gpu=1)), used=1, total=6)) == list("aabbb")
     assert verdict(ask(devices, group(unit(6, gpu=1)), used=1, total=6)) == "NO_FIT"
+
+
+def test_a_time_sliced_node_keeps_its_count_when_its_cards_are_named():
+    devices = [Device(id=name, info=T4) for name in "ab"]
+    assert verdict(ask(devices, group(unit(6, gpu=1)), used=2, total=8)) == "FITS"
+    assert verdict(ask(devices, group(unit(7, gpu=1)), used=2, total=8)) == "NO_FIT"
+
+
+def test_one_replica_never_gets_two_shares_of_one_card():
+    def can_serve(open_slots, sizes):
+        return not sizes or any(
+            can_serve([n - (card in cards) for card, n in enumerate(open_slots)], sizes[1:])
+            for cards in combinations([c for c, n in enumerate(open_slots) if n], sizes[0])
+        )
+
+    rng, refused_with_enough_shares = random.Random(6), 0
+    for _ in range(300):
+        open_slots = [rng.choice([0, 1, 1, 2, 5]) for _ in range(4)]
+        shapes = [(rng.randint(1, 2), rng.randint(1, 3)) for _ in range(rng.randint(1, 3))]
+        sizes = [gpus for count, gpus in shapes for _ in range(count)]
+        devices = [
+            Device(id=str(i), info=T4, slots=5, used_slots=5 - n) for i, n in enumerate(open_slots)
+        ]
+        spec = group(*(unit(count, gpu=gpus) for count, gpus in shapes))
+        answer = ask(devices, spec, used=20 - sum(open_slots), total=20)
+        assert (verdict(answer) == "FITS") == can_serve(open_slots, sizes), (open_slots, shapes)
+        assert len(ids(answer)) == (sum(sizes) if answer.placements else 0)
+        refused_with_enough_shares += not answer.placements and sum(sizes) <= sum(open_slots)
+    assert refused_with_enough_shares > 20

@@ -22,7 +22,7 @@ PINNED = {"capabilities/rdma/fabric/infiniband": "true"}
             "NO_SUCH_GPU",
             "t4 16Gi",
         ),
-        ([node("a", gpu=(8, 8))], group(unit(gpu=1)), "GPUS_BUSY", "all are busy"),
+        ([node("a", gpu=(8, 8))], group(unit(gpu=1)), "GPUS_BUSY", "all busy"),
         ([node("a", gpu=7, cards=[H100] * 8)], group(unit(gpu=8)), "GPUS_BUSY", "a lacks 1 GPU"),
         ([node("a", gpu=2)], group(unit(gpu=4)), "TOO_FEW_GPUS", "only 2"),
         (
@@ -133,7 +133,8 @@ def test_a_refusal_names_the_nodes_that_are_not_ready():
     ]
     assert verdict(fit(nodes, group(unit(6, gpu=8)), details=down)) == "FITS"
     [reason] = fit(nodes, group(unit(7, gpu=8)), details=down).reasons
-    assert "48" in reason.message
+    assert reason.code == fit_pb2.REASON_CODE_OUT_OF_SERVICE
+    assert "48 are free" in reason.message
     assert "2 out of service (n2 and n5)" in reason.message
 
 

@@ -97,7 +97,9 @@ def test_gpu_alternatives(model, fits):
     assert codes(answer) == ([] if fits else ["NO_SUCH_GPU"])
 
 
-@pytest.mark.parametrize("model", ["h100", "NVIDIA/H100", "h100/80GB/sxm", "nvidia", "nvidia/*"])
+@pytest.mark.parametrize(
+    "model", ["h100", "NVIDIA/H100", "h100/80GB/sxm", "nvidia", "nvidia/*", "NVIDIA H100"]
+)
 def test_gpu_models_as_people_type_them(model):
     nodes = cluster(node("amd", gpu=1, cards=MI300), node("a", gpu=1))
     assert where(fit(nodes, demand={"units": [{"gpu": 1, "gpu_models": [model]}]})) == {(1, "a"): 1}
@@ -286,6 +288,7 @@ def volume(**given):
                 "model/h100",
                 "vendor/nvidia/interface/nvlink",
                 "vendor/nvidia/ram/lots",
+                "vendor/" + "x" * 600,
             )
         ),
         (

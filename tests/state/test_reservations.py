@@ -233,3 +233,54 @@ async def test_searches_that_race_never_oversell(clusters, desk):
             taken[placement.node] += size
     assert max(taken.values()) == 8
     assert sum(taken.values()) == 48 - free_gpus(clusters) > 40
+
+
+async def test_cards_stay_held_when_the_source_describes_them_better(clusters, desk):
+    await clusters.push("default", Inventory(cluster(node("a", gpu=2, cards=[]))))
+    await reserve(desk, "r", group(unit(gpu=2)))
+    await clusters.push(
+        "default",
+        NodeUpdate([node("a", gpu=2)], [NodeDetail(node="a", devices=[{"info": H100}] * 2)]),
+    )
+    assert free_gpus(clusters) == 0
+
+
+async def test_a_pod_that_ends_leaves_the_other_replica_where_it_was(clusters, desk, source):
+    await reserve(desk, "r", group(unit(16, gpu=1)))
+    for pods in (["one"], [], ["one"], []):
+        await source(with_pods("a", *pods))
+    reservation = clusters.get("").book.current["r"]
+    assert [(hold.node, hold.replicas) for hold in reservation.holds] == [("a", 7), ("b", 8)]
+    assert len(reservation.ended_claims) == 1
+
+
+async def test_a_partly_handed_over_hold_keeps_the_card_that_is_still_idle(clusters, desk):
+    def described(busy, claims=()):
+        devices = [{"id": name, "info": H100, "used_slots": int(name in busy)} for name in "wxyz"]
+        return [node("a", gpu=(4, len(busy)))], [
+            NodeDetail(node="a", devices=devices, claims=claims)
+        ]
+
+    nodes, details = described("")
+    await clusters.push("default", Inventory(cluster(*nodes), details))
+    await reserve(desk, "r", group(unit(2, gpu=1)))
+    await clusters.push(
+        "default", NodeUpdate(*described("w", [{"reservation_id": "r", "unit_id": 1}]))
+    )
+    assert (await reserve(desk, "s", group(unit(gpu=2)))).fit.placements[0].device_ids == ["y", "z"]
+
+
+async def test_a_slow_write_does_not_undo_the_end_of_a_pod(clusters, desk, monkeypatch):
+    feed = clusters.feed("default", SOURCE_KIND_KUBERNETES, "test")
+    await feed.replace(Inventory(cluster(node("a", gpu=8))))
+    await reserve(desk, "r", group(unit(gpu=1)))
+    await feed.update(with_pods("a", "one"))
+    commit = clusters.store.commit
+
+    async def slow_commit(*args):
+        await feed.update(with_pods("a"))
+        return await commit(*args)
+
+    monkeypatch.setattr(clusters.store, "commit", slow_commit)
+    await desk.reservations.renew(pb.RenewRequest(reservation_id="r"))
+    assert (free_gpus(clusters), state_of(clusters, "r")) == (8, "HANDED_OVER")

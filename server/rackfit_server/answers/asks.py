@@ -10,6 +10,7 @@ from google.protobuf.duration_pb2 import Duration
 from rackfit._errors import InvalidRequestError
 from rackfit_proto.rackfit.v1.service_pb2 import FitRequest, ReserveRequest, ScreenRequest
 from rackfit_server import limits
+from rackfit_server.answers.workers import in_time_for
 from rackfit_server.fit.filters import Filter, read_filter
 from rackfit_server.fit.group import Group, read_group
 from rackfit_server.fit.hosts import read_tolerances
@@ -33,11 +34,8 @@ class Ask(NamedTuple):
 
     def stop_time(self, deadline: float | None) -> float:
         """When a search that starts now must end, for its answer to beat the deadline."""
-        now = time.monotonic()
-        if deadline is None:
-            return now + self.budget
-        left = deadline - now
-        return now + min(self.budget, left - min(0.03 + left / 5, 0.3))
+        stop = time.monotonic() + self.budget
+        return stop if deadline is None else min(stop, in_time_for(deadline))
 
     def is_quick(self, nodes: int) -> bool:
         work = 0
@@ -84,5 +82,5 @@ async def compiled_sdl(text: str) -> Compiled:
 def seconds(duration: Duration, field: str, least: float, most: float) -> float:
     value = duration.seconds + duration.nanos / 1e9
     if not least <= value <= most:
-        raise InvalidRequestError.at(field, f"give {least:g}s to {most:.0f}s, not {value:g}s")
+        raise InvalidRequestError.at(field, f"give {least:g}s to {most:.0f}s, not {value:.12g}s")
     return value

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from functools import partial
 
 import grpc
 
@@ -14,7 +15,7 @@ from rackfit_server import limits
 from rackfit_server.advice.advisor import advise
 from rackfit_server.advice.what_if import imagine
 from rackfit_server.answers.asks import Ask, read_ask
-from rackfit_server.answers.workers import Workers
+from rackfit_server.answers.workers import Workers, in_time_for, share_of
 from rackfit_server.fit.engine import decide
 from rackfit_server.fit.group import Group
 from rackfit_server.fit.report import report, report_out_of_time, report_stale
@@ -42,36 +43,33 @@ class Fitting:
             for group in ask.groups:
                 report_stale(response.groups.add(), group, state.why_stale())
             return
+        supply: Supply | None
         if state and not ask.devices and not request.HasField("what_if"):
             supply = state.supply
         else:
-            supply = await _own_supply(request, ask, state)
+            supply = await self._own_supply(request, ask, state, deadline)
         await self.judge(supply, ask, deadline, [response.groups.add() for _ in ask.groups])
 
     async def judge(
-        self, supply: Supply, ask: Ask, deadline: float | None, fits: Sequence[GroupFit]
+        self, supply: Supply | None, ask: Ask, deadline: float | None, fits: Sequence[GroupFit]
     ) -> None:
-        """Fill in one GroupFit for each group, all from the supply as it is now."""
-        hard: list[tuple[Group, GroupFit]] = []
-        quick = ask.is_quick(len(supply.nodes))
-        for group, fit in zip(ask.groups, fits, strict=True):
-            if quick and (decision := decide(supply, group)).verdict != VERDICT_UNDECIDED:
-                report(fit, supply, decision)
-            else:
-                hard.append((group, fit))
-        if not hard:
-            return
-        own, stop = supply.copy(), ask.stop_time(deadline)
-
-        def search() -> list[GroupFit]:
-            found = [GroupFit() for _ in hard]
-            for index, (group, _) in enumerate(hard):
-                report(found[index], own, decide(own, group, share_of(stop, len(hard) - index)))
-            return found
-
-        found = await self._workers.run(search, deadline, stop)
-        for index, (group, fit) in enumerate(hard):
-            fit.CopyFrom(found[index]) if found else report_out_of_time(fit, group)
+        """Fill in each group's GroupFit from the supply as it is now. None means out of time."""
+        hard = list(zip(ask.groups, fits, strict=True))
+        if supply and ask.is_quick(len(supply.nodes)):
+            hard = [(group, fit) for group, fit in hard if not _answer(fit, supply, group, None)]
+            supply = supply.copy() if hard else None
+        elif supply:
+            supply = supply.copy()
+            found = await self._workers.prepare(
+                partial(_answers, supply, ask.groups, None), deadline
+            )
+            hard, supply = _still_open(hard, found), supply if found else None
+        if hard and supply:
+            stop, groups = ask.stop_time(deadline), [group for group, _ in hard]
+            search = partial(_answers, supply, groups, stop)
+            hard = _still_open(hard, await self._workers.search(search, deadline, stop))
+        for group, fit in hard:
+            report_out_of_time(fit, group)
 
     async def batch(
         self, request: pb.FitBatchRequest, deadline: float | None
@@ -79,6 +77,8 @@ class Fitting:
         if len(request.requests) > limits.BATCH:
             raise InvalidRequestError.at("requests", f"give at most {limits.BATCH:,} in one call")
         response, turn_ends = pb.FitBatchResponse(), time.monotonic() + _BATCH_TURN_SECONDS
+        # Searches end early enough to leave time for the easy requests after them.
+        deadline = deadline and in_time_for(deadline)
         for each in request.requests[:]:
             result = response.results.add()
             try:
@@ -99,10 +99,10 @@ class Fitting:
             for group in ask.groups:
                 report_stale(response.groups.add().fit, group, state.why_stale())
             return response
-        supply = await _own_supply(request.fit, ask, state)
+        supply = await self._own_supply(request.fit, ask, state, deadline)
         stop, found = ask.stop_time(deadline), list[GroupAdvice]()
 
-        def search() -> list[GroupAdvice]:
+        def search(supply: Supply) -> None:
             decisions = []
             for index, group in enumerate(ask.groups):
                 decisions.append(decide(supply, group, share_of(stop, len(ask.groups) - index)))
@@ -114,13 +114,15 @@ class Fitting:
                 until = share_of(stop, len(ask.groups) - index)
                 advise(advice, supply, group, decisions[index], request.pools, until)
                 found[index] = advice
-            return found
 
         # Should time run out, whatever is whole by then is still sent.
-        await self._workers.run(search, deadline, stop)
+        spare = supply and supply.copy()
+        if supply:
+            await self._workers.search(partial(search, supply), deadline, stop)
         response.groups.extend(found[:])
-        for group in ask.groups[len(response.groups) :]:
-            report_out_of_time(response.groups.add().fit, group)
+        if late := ask.groups[len(response.groups) :]:
+            fits = [response.groups.add().fit for _ in late]
+            await self.judge(spare, ask._replace(groups=late, budget=0), deadline, fits)
         return response
 
     def _named(
@@ -138,29 +140,55 @@ class Fitting:
         header.cluster_name, header.epoch, header.revision = state.name, state.epoch, state.revision
         return state
 
+    async def _own_supply(
+        self, request: pb.FitRequest, ask: Ask, state: ClusterState | None, deadline: float | None
+    ) -> Supply | None:
+        """A private supply, with the what-if and the device filter applied. None if out of time."""
+        named = state.supply.copy() if state else None
 
-def share_of(stop: float, searches: int) -> float:
-    """When the next of several searches must end, to leave the others as much time."""
-    now = time.monotonic()
-    return now + (stop - now) / searches
+        def build() -> Supply:
+            if named is None:
+                inventory = Inventory(request.cluster, request.details, request.terms)
+                check_inventory(inventory)
+            supply = named or Supply.of(inventory)
+            if request.HasField("what_if"):
+                imagine(supply, request.what_if)
+            if ask.devices:
+                supply.restrict(ask.devices)
+            return supply
+
+        what_if = request.what_if
+        to_read = (
+            len(request.cluster.nodes) + len(what_if.drain) + sum(a.nodes for a in what_if.add)
+        )
+        if named and ask.devices:
+            to_read += len(named.nodes)
+        return (
+            build() if to_read <= _NODES_ON_LOOP else await self._workers.prepare(build, deadline)
+        )
 
 
-async def _own_supply(request: pb.FitRequest, ask: Ask, state: ClusterState | None) -> Supply:
-    """A private supply, with the request's what-if and device filter applied."""
-    named = state.supply.copy() if state else None
+def _answer(fit: GroupFit, supply: Supply, group: Group, stop: float | None) -> bool:
+    """Fill in the GroupFit if the group is decided."""
+    decision = decide(supply, group, stop)
+    if decision.verdict == VERDICT_UNDECIDED:
+        return False
+    report(fit, supply, decision)
+    return True
 
-    def build() -> Supply:
-        if named is None:
-            inventory = Inventory(request.cluster, request.details, request.terms)
-            check_inventory(inventory)
-        supply = named or Supply.of(inventory)
-        if request.HasField("what_if"):
-            imagine(supply, request.what_if)
-        if ask.devices:
-            supply.restrict(ask.devices)
-        return supply
 
-    to_read = len(request.cluster.nodes) + sum(added.nodes for added in request.what_if.add)
-    if named and ask.devices:
-        to_read += len(named.nodes)
-    return build() if to_read <= _NODES_ON_LOOP else await asyncio.to_thread(build)
+def _answers(supply: Supply, groups: Sequence[Group], stop: float | None) -> list[GroupFit]:
+    """One for each group, left empty where it is undecided."""
+    fits = [GroupFit() for _ in groups]
+    for index, group in enumerate(groups):
+        _answer(fits[index], supply, group, stop and share_of(stop, len(groups) - index))
+    return fits
+
+
+def _still_open(
+    asked: list[tuple[Group, GroupFit]], found: Sequence[GroupFit] | None
+) -> list[tuple[Group, GroupFit]]:
+    """Copy in a worker's answers, and give the groups that have none."""
+    for (_, fit), answer in zip(asked, found or (), strict=False):
+        fit.CopyFrom(answer)
+    return [(group, fit) for group, fit in asked if not fit.verdict]

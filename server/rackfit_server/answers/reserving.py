@@ -1,8 +1,8 @@
 """Making a reservation, and the rest of its life."""
 
-import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 
 from rackfit._errors import (
     AlreadyExistsError,
@@ -34,7 +34,8 @@ from rackfit_server.state.clusters import Clusters
 from rackfit_server.state.edits import Edit
 
 _Found = tuple[Decision, Supply]
-_KEPT_BYTES = 2**21
+_KEPT_BYTES, _MOST_PLACEMENTS = 2**21, 10_000
+_TOO_LARGE = "a reservation takes at most 10,000 placements and 2 MiB: split the group"
 
 
 class Reserving:
@@ -100,17 +101,19 @@ class Reserving:
     ) -> _Found | None:
         """A placement to try, or None with the answer in `fit`."""
         group = ask.groups[0]
-        if ask.devices:
-            await asyncio.to_thread(own.restrict, ask.devices)
 
-        def search() -> tuple[Decision, GroupFit]:
-            decision, refusal = decide(own, group, stop, tidy=True), GroupFit()
+        def attempt(until: float | None) -> tuple[Decision, GroupFit]:
+            if ask.devices and not own.devices:
+                own.restrict(ask.devices)
+            decision, refusal = decide(own, group, until, tidy=True), GroupFit()
             if decision.verdict != VERDICT_FITS:
                 report(refusal, own, decision)
             return decision, refusal
 
         late = overtaken and time.monotonic() > stop
-        found = None if late else await self._workers.run(search, deadline, stop)
+        found = None if late else await self._workers.prepare(partial(attempt, None), deadline)
+        if found and found[0].verdict == VERDICT_UNDECIDED:
+            found = await self._workers.search(partial(attempt, stop), deadline, stop)
         if found and found[0].verdict == VERDICT_FITS:
             return found[0], own
         fit.CopyFrom(found[1]) if found else report_out_of_time(fit, group)
@@ -187,6 +190,8 @@ def _ttl(request: pb.ReserveRequest | pb.RenewRequest) -> int:
 
 def _decision(supply: Supply, ask: Ask, searched: _Found | None) -> _Found | None:
     """A decision that holds on the supply now, with any placement checked, if one is at hand."""
+    if searched and len(searched[0].placed) > 4 * _MOST_PLACEMENTS:
+        raise LimitError(_TOO_LARGE)
     if searched and (still := recheck(*searched, supply)):
         return still
     if ask.devices or not ask.is_quick(len(supply.nodes)):
@@ -243,5 +248,5 @@ def _reservation(
             device_ids=placement.device_ids,
         )
     if reservation.ByteSize() > _KEPT_BYTES:
-        raise LimitError("a reservation takes at most 2 MiB, about 10,000 nodes: split the group")
+        raise LimitError(_TOO_LARGE)
     return reservation

@@ -1,6 +1,5 @@
 """Screen: one question about every cluster."""
 
-import asyncio
 import time
 from collections.abc import Mapping, Sequence
 
@@ -12,15 +11,15 @@ from rackfit_proto.rackfit.v1.fit_pb2 import GroupScreen
 from rackfit_proto.rackfit.v1.service_pb2 import ScreenRequest, ScreenResponse
 from rackfit_server import limits
 from rackfit_server.answers.asks import Ask, read_ask
-from rackfit_server.answers.fitting import Fitting, share_of
-from rackfit_server.answers.workers import Workers
+from rackfit_server.answers.fitting import Fitting
+from rackfit_server.answers.workers import Workers, share_of
 from rackfit_server.fit import fleet as outcome
 from rackfit_server.fit.engine import decide
 from rackfit_server.fit.fleet import Fleet
 from rackfit_server.fit.group import Group
 from rackfit_server.fit.kernel import layout
 from rackfit_server.fit.kernel.layout import Ints
-from rackfit_server.fit.report import report_stale
+from rackfit_server.fit.report import report_out_of_time, report_stale
 from rackfit_server.fit.supply import Supply
 from rackfit_server.state.clusters import Clusters
 
@@ -33,7 +32,7 @@ _LISTS = {
     "stale": outcome.STALE,
     "undecided": layout.OPEN,
 }
-# Units times nodes. Past this many the pass would hold up the event loop.
+# Roughly, looks at one node. Past this many the pass would hold up the event loop.
 _QUICK_WORK = 1_000_000
 
 
@@ -48,8 +47,9 @@ class Screening:
             raise InvalidRequestError.at("explain", f"name at most {limits.EXPLAINED_CLUSTERS}")
         explained = {name: self._clusters.get(name) for name in request.explain}
         stop = ask.stop_time(deadline)
-        names, outcomes, supplies = await self._one_pass(ask)
-        await self._settle_open(ask, names, outcomes, supplies, deadline, stop)
+        names, outcomes, supplies = await self._one_pass(ask, deadline)
+        if supplies is not None:
+            await self._settle_open(ask, names, outcomes, supplies, deadline, stop)
         response = ScreenResponse(warnings=ask.warnings)
         for group, found in zip(ask.groups, outcomes, strict=True):
             _fill(response.groups.add(name=group.spec.name), names, found)
@@ -58,6 +58,9 @@ class Screening:
             if state.stale:
                 for group, fit in zip(ask.groups, fits, strict=True):
                     report_stale(fit, group, state.why_stale())
+            elif supplies is None:
+                for group, fit in zip(ask.groups, fits, strict=True):
+                    report_out_of_time(fit, group)
             else:
                 rest = ask._replace(budget=max(stop - time.monotonic(), 0))
                 await self._fitting.judge(
@@ -65,10 +68,12 @@ class Screening:
                 )
         return response
 
-    async def _one_pass(self, ask: Ask) -> tuple[Sequence[str], list[Ints], Mapping[str, Supply]]:
-        """The names, each group's outcomes, and any private supplies that were judged."""
+    async def _one_pass(
+        self, ask: Ask, deadline: float | None
+    ) -> tuple[Sequence[str], list[Ints], Mapping[str, Supply] | None]:
+        """The names, each group's outcomes, and any private supplies, or None if out of time."""
         fleet = self._current_fleet()
-        if not ask.devices and sum(len(g.units) for g in ask.groups) * fleet.nodes <= _QUICK_WORK:
+        if not ask.devices and sum(map(fleet.work, ask.groups)) <= _QUICK_WORK:
             return fleet.names[:], [fleet.screen(group) for group in ask.groups], {}
         copies = {name: (s.supply.copy(), s.stale) for name, s in self._clusters.listed.items()}
 
@@ -80,7 +85,10 @@ class Screening:
             own = Fleet.of(copies)
             return own.names, [own.screen(group) for group in ask.groups], supplies
 
-        return await asyncio.to_thread(judge_copies)
+        if judged := await self._workers.prepare(judge_copies, deadline):
+            return judged
+        late = [outcome.STALE if stale else layout.OPEN for _, stale in copies.values()]
+        return list(copies), [np.array(late, np.int64) for _ in ask.groups], None
 
     async def _settle_open(
         self,
@@ -114,7 +122,7 @@ class Screening:
             return True
 
         if cases:
-            await self._workers.run(search, deadline, stop)
+            await self._workers.search(search, deadline, stop)
 
     def _current_fleet(self) -> Fleet:
         listed, changed = self._clusters.listed, self._clusters.changed

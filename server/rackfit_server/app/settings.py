@@ -1,6 +1,5 @@
 """All that an operator can set. These are the config file's keys; flags map onto them."""
 
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -66,10 +65,6 @@ class ClusterSettings(Struct, frozen=True):
             check_terms(self.terms)
 
 
-def _default_searches() -> int:
-    return max(2, min((os.cpu_count() or 1) - 1, 8))
-
-
 class Settings(Struct, frozen=True):
     listen: str = "127.0.0.1:8081"
     health_listen: str | None = None
@@ -82,7 +77,7 @@ class Settings(Struct, frozen=True):
     akash_operator: bool = False
     assume_empty: bool = False
     stale_after: float = 30.0
-    searches: int = field(default_factory=_default_searches)
+    searches: int = 8
     tls: TlsSettings = field(default_factory=TlsSettings)
     access: AccessSettings = field(default_factory=AccessSettings)
     log: LogSettings = field(default_factory=LogSettings)

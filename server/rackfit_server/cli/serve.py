@@ -60,7 +60,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     metavar="SECONDS",
     help="How long a lost source is still trusted.  [default: 30]",
 )
-@click.option("--searches", type=int, help="Hard searches to run at once.  [default: 2 to 8]")
+@click.option("--searches", type=int, help="Hard searches to run at once.  [default: 8]")
 @click.option("--tls-cert", type=_FILE, help="The server's certificate chain, as PEM.")
 @click.option("--tls-key", type=_FILE, help="That certificate's key.")
 @click.option("--tls-client-ca", type=_FILE, help="Require a certificate from this authority.")

@@ -16,6 +16,17 @@ def rows_of(placed: Placed) -> Iterator[tuple[int, int, int, int]]:
     return zip(fields, fields, fields, fields, strict=True)
 
 
+def draws(column: Sequence[int], slot: int, need: Sequence[int]) -> Iterator[tuple[int, int, int]]:
+    """Each limited field of a node that a replica draws on: the field, how much, and its limit."""
+    for amount in range(at.GPUS + 1):
+        field = slot + at.FREE if amount == at.GPUS else amount
+        if need[amount] and column[field] != at.UNLIMITED:
+            yield field, need[amount], column[field]
+    for skip in range(min(need[at.GPUS] - 1, at.SKIPS)):
+        if column[field := slot + at.BEYOND + skip]:
+            yield field, need[at.GPUS] - 1 - skip, column[field] - 1
+
+
 def is_valid(supply: Supply, units: Ints, placed: Placed) -> bool:
     table, needs = supply.traits.table, units.tolist()
     used: Counter[tuple[int, int]] = Counter()
@@ -31,13 +42,14 @@ def is_valid(supply: Supply, units: Ints, placed: Placed) -> bool:
         ):
             return False
         replicas_of[unit] += replicas
-        for amount in range(at.GPUS):
-            used[amount, node] += need[amount] * replicas
+        for field, size, limit in draws(column, slot, need):
+            used[field, node] += size * replicas
+            if used[field, node] > limit:
+                return False
         if slot:
             sku = column[slot + at.SKU]
             if table[need[at.SELECTOR], sku] or need[at.GPUS] > column[slot + at.PER_REPLICA]:
                 return False
-            used[slot + at.FREE, node] += need[at.GPUS] * replicas
             choices["sku", unit].add(sku)
         if need[at.NETWORK_GROUP]:
             choices["network", need[at.NETWORK_GROUP]].add(column[at.NETWORK])
@@ -47,8 +59,4 @@ def is_valid(supply: Supply, units: Ints, placed: Placed) -> bool:
         all(replicas_of[unit] == need[at.COUNT] for unit, need in enumerate(needs))
         and all(len(chosen) == 1 for chosen in choices.values())
         and all(peers == 1 for peers in on_node.values())
-        and all(
-            (free := int(supply.columns[cell])) == at.UNLIMITED or total <= free
-            for cell, total in used.items()
-        )
     )

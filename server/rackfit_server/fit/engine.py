@@ -103,9 +103,7 @@ def _hardness(unit: Unit) -> tuple[bool, int, int]:
 
 def meets_requirements(terms: Terms, group: Group) -> bool:
     provider, required = terms.provider, group.requirements
-    if provider is None or required is None:
-        return True
-    return not (provider.undeclared(required) or provider.unsigned(required))
+    return provider is None or required is None or provider.meets(required)
 
 
 def short_pools(terms: Terms, group: Group) -> dict[str, int]:

@@ -23,21 +23,23 @@ class Filter(NamedTuple):
                 return False
             if self.allow_ids and device_id not in self.allow_ids:
                 return False
-        if _is_of_type(product, sku, self.deny_types):
+        if self.deny_types and _is_of_type(product[:256], sku, self.deny_types):
             return False
-        return not self.allow_types or _is_of_type(product, sku, self.allow_types)
+        return not self.allow_types or _is_of_type(product[:256], sku, self.allow_types)
 
 
 def read_filter(message: DeviceFilter) -> Filter | None:
     """None when the lists set no limit."""
+    for name in Filter._fields:
+        most = limits.FILTER_LENGTH if name.endswith("ids") else limits.TEXT_LENGTH
+        if len(getattr(message, name)) > most:
+            raise InvalidRequestError.at(f"devices.{name}", f"give at most {most:,} characters")
     lists = Filter(
         *(
             frozenset(filter(None, map(str.strip, getattr(message, name).split(","))))
             for name in Filter._fields
         )
     )
-    if len(lists.allow_types) + len(lists.deny_types) > limits.LIST_ITEMS:
-        raise InvalidRequestError.at("devices", f"give at most {limits.LIST_ITEMS} types")
     return lists if any(lists) else None
 
 

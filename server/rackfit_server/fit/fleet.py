@@ -69,6 +69,13 @@ class Fleet:
             or len(self._traits.values) > 2 * self._traits_needed + 256
         )
 
+    def work(self, group: Group) -> int:
+        """Roughly what screening the group costs, in looks at one node."""
+        required = sum(map(len, group.requirements or ()))
+        return len(group.units) * (self.nodes + 400 * len(self._levels)) + 20 * required * len(
+            self.names
+        )
+
     def put(self, name: str, supply: Supply, stale: bool) -> None:
         place = self._places.setdefault(name, len(self.names))
         if place == len(self.names):

@@ -10,7 +10,7 @@ from rackfit_proto.akash.base.attributes.v1.attribute_pb2 import Attribute
 from rackfit_proto.akash.base.resources.v1beta4.resources_pb2 import Endpoint
 from rackfit_proto.akash.deployment.v1beta4.groupspec_pb2 import GroupSpec, ResourceUnit
 from rackfit_server import limits
-from rackfit_server.fit.hosts import CPU_KEYS, Selector, Tolerance, cpu_fact
+from rackfit_server.fit.hosts import CPU_KEYS, TOO_LONG, Selector, Tolerance, cpu_fact
 from rackfit_server.fit.terms import LEASED_IPS, Levels, Requirements
 from rackfit_server.hardware.skus import Sku, parse_gpu_key
 
@@ -129,6 +129,8 @@ def _read_requirements(spec: GroupSpec, path: str) -> tuple[Requirements | None,
     if max(map(len, lists)) > limits.LIST_ITEMS:
         raise InvalidRequestError.at(f"{path}.requirements", f"give at most {limits.LIST_ITEMS}")
     attributes = tuple([(each.key, each.value) for each in lists[0][:]])
+    if any(len(key) + len(value) > limits.TEXT_LENGTH for key, value in attributes):
+        raise InvalidRequestError.at(f"{path}.requirements.attributes", TOO_LONG)
     requirements = Requirements(attributes, tuple(lists[1]), tuple(lists[2]))
     fabrics = frozenset(
         key.split("/", 3)[3].lower()
@@ -154,6 +156,8 @@ def _read_unit(
         raise _Fault("resource.gpu.units", "RDMA needs at least one GPU")
     cpu_facts = _ANY_CPU
     if cpu.attributes:
+        if cpu.ByteSize() > limits.TEXT_LENGTH:
+            raise _Fault("resource.cpu.attributes", TOO_LONG)
         cpu_facts = frozenset(cpu_fact(a.key, a.value) for a in cpu.attributes if a.key in CPU_KEYS)
     volumes: list[tuple[str, int]] = []
     classes = _NOTHING
@@ -234,6 +238,8 @@ def _volume_source(attributes: Sequence[Attribute]) -> str:
         raise _Fault("attributes", 'a volume of class "ram" cannot be persistent')
     if not name:
         raise _Fault("attributes", "a persistent volume needs a class")
+    if len(name) > limits.TEXT_LENGTH:
+        raise _Fault("attributes", TOO_LONG)
     return name
 
 

@@ -1,7 +1,7 @@
 """What a node is, what a unit asks of it, and why the two do not match."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from rackfit_server.inventory.checks import TAINT_EFFECTS
 
 _ARCHITECTURES = {"": "amd64", "x86_64": "amd64", "aarch64": "arm64"}
 _GPU_RESOURCE = re.compile(r"nvidia\.com/(gpu|gpu\.shared|mig-\d.*)|amd\.com/gpu")
+TOO_LONG = f"give at most {limits.TEXT_LENGTH} characters"
 CPU_KEYS = ("arch", "vendor", "model")
 
 
@@ -71,9 +72,9 @@ class Selector(NamedTuple):
     def accepts(self, sku: Sku) -> bool:
         return not self.alternatives or any(asked.accepts(sku) for asked in self.alternatives)
 
-    def objection(self, host: Host) -> int:
+    def objection(self, host: Host, accepts: Callable[[Sku], bool]) -> int:
         """The first cause that rules the host out, hardware first, or 0."""
-        if self.gpu and not any(map(self.accepts, host.skus)):
+        if self.gpu and not any(map(accepts, host.skus)):
             return codes.REASON_CODE_NO_SUCH_GPU
         if not any(self.cpu <= cpu for cpu in host.cpus):
             return codes.REASON_CODE_NO_SUCH_CPU
@@ -111,7 +112,7 @@ def read_host(node: Node, detail: NodeDetail, skus: tuple[Sku, ...]) -> Host:
         for taint in detail.taints
         if taint.effect != "PreferNoSchedule"
     )
-    return _shared_host(
+    return shared_host(
         skus,
         tuple((cpu.arch, cpu.vendor, cpu.model) for cpu in node.resources.cpu.info),
         tuple(capabilities.storage_classes),
@@ -126,6 +127,8 @@ def read_tolerances(tolerations: Sequence[Toleration]) -> tuple[Tolerance, ...]:
         raise InvalidRequestError.at("tolerations", f"give at most {limits.LIST_ITEMS}")
     found = []
     for index, each in enumerate(tolerations):
+        if each.ByteSize() > limits.TEXT_LENGTH:
+            raise InvalidRequestError.at(f"tolerations[{index}]", TOO_LONG)
         exists = each.operator == "Exists"
         if each.operator not in ("", "Equal", "Exists"):
             raise InvalidRequestError.at(f"tolerations[{index}].operator", "give Equal or Exists")
@@ -146,7 +149,7 @@ def _resource(key: str, detail: NodeDetail, network: Network) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _shared_host(
+def shared_host(
     skus: tuple[Sku, ...],
     sockets: tuple[tuple[str, str, str], ...],
     classes: tuple[str, ...],

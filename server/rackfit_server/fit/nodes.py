@@ -8,13 +8,16 @@ from rackfit_proto.akash.inventory.v1.inventory_pb2 import Node
 from rackfit_proto.rackfit.v1.cluster_pb2 import NodeDetail
 from rackfit_proto.rackfit.v1.reservation_pb2 import Hold
 from rackfit_server.fit.filters import Filter
-from rackfit_server.fit.gpus import Gpus, HeldGpus, Offer, offers, read_gpus
-from rackfit_server.fit.hosts import Host, read_host
+from rackfit_server.fit.gpus import Gpus, HeldGpus, Offer, listed_cards, offers, read_gpus
+from rackfit_server.fit.hosts import Host, read_host, shared_host
 from rackfit_server.fit.kernel import layout
 from rackfit_server.fit.traits import Traits
-from rackfit_server.hardware.skus import Sku
+from rackfit_server.hardware.skus import Sku, sku_of
 
 _NO_DETAIL = NodeDetail()
+_UNSHARED = [0] * layout.SKIPS
+# Caches of names must not keep what comes with a node far larger than any real one.
+_CACHED_NODE_BYTES = 8192
 
 
 class NodeSupply(NamedTuple):
@@ -54,9 +57,13 @@ def read_node(node: Node, detail: NodeDetail | None = None) -> NodeSupply:
     cpu, memory, disk, gpu, rdma = amounts
     gpus = read_gpus(node.resources.gpu.info, detail.devices, gpu)
     pods = usage(detail.pods).free if detail.HasField("pods") else UNLIMITED
+    host = read_host(node, detail, gpus.skus())
+    if node.ByteSize() + detail.ByteSize() > _CACHED_NODE_BYTES:
+        for cached in (listed_cards, shared_host, sku_of):
+            cached.cache_clear()
     return NodeSupply(
         node.name,
-        read_host(node, detail, gpus.skus()),
+        host,
         amounts,
         (cpu.free, memory.free, disk.free, rdma.free, pods),
         gpus,
@@ -70,7 +77,7 @@ def read_node(node: Node, detail: NodeDetail | None = None) -> NodeSupply:
 def column(node: NodeSupply, traits: Traits, devices: Filter | None) -> list[int]:
     """The node's numbers, in the order of kernel/layout.py."""
     host, number = node.host, traits.number
-    slots = offers(node.gpus, devices)
+    slots = offers(node.gpus, host.skus, devices)
     cpu, memory, disk, gpu, rdma = node.usage
     flags = (
         (cpu.allocatable is None) << layout.CPU
@@ -83,9 +90,10 @@ def column(node: NodeSupply, traits: Traits, devices: Filter | None) -> list[int
     )
     most = max((min(offer.free, offer.per_replica) for offer in slots), default=0)
     numbers = [*node.free, most, number(host), number(host.network), flags, 0, *_tiers(node, slots)]
-    for sku, free, per_replica, installed in slots:
+    for sku, free, per_replica, installed, beyond in slots:
         on_network = number((sku, host.network)) if host.network else 0
         numbers += (number(sku), on_network, free, per_replica, installed)
+        numbers += [open_slots + 1 for open_slots in beyond] if beyond else _UNSHARED
     return numbers
 
 
@@ -105,5 +113,4 @@ def _tiers(node: NodeSupply, slots: Sequence[Offer]) -> tuple[int, int]:
 
 
 def _held_gpus(hold: Hold) -> HeldGpus:
-    count = hold.each.gpus * hold.replicas
-    return HeldGpus(Sku.of(hold.gpu), count, tuple(hold.device_ids[:count]))
+    return HeldGpus(Sku.of(hold.gpu), hold.each.gpus * hold.replicas, tuple(hold.device_ids))

@@ -10,6 +10,7 @@ from rackfit_proto.akash.deployment.v1beta4.groupspec_pb2 import GroupSpec
 from rackfit_proto.rackfit.v1.demand_pb2 import Demand, DemandUnit
 from rackfit_server import limits
 from rackfit_server.fit.group import FABRIC_PINS, RAM
+from rackfit_server.fit.hosts import TOO_LONG
 from rackfit_server.hardware.skus import parse_gpu_model
 
 T = TypeVar("T")
@@ -26,10 +27,15 @@ def group_spec_of(demand: Demand) -> tuple[GroupSpec, dict[int, tuple[str, ...]]
         replicas = unit.replicas if unit.HasField("replicas") else 1
         if not 0 < replicas <= limits.REPLICAS:
             raise InvalidRequestError.at(f"{path}.replicas", f"give 1 to {limits.REPLICAS:,}")
+        for field in ("volumes", "gpu_models"):
+            if len(getattr(unit, field)) > limits.LIST_ITEMS:
+                raise InvalidRequestError.at(f"{path}.{field}", f"give at most {limits.LIST_ITEMS}")
         resource = spec.resources.add(count=replicas).resource
         resource.id = index + 1
         _fill_amounts(resource, unit, path)
         _fill_gpu(resource, unit, path)
+        if len(unit.name) > limits.TEXT_LENGTH:
+            raise InvalidRequestError.at(f"{path}.name", TOO_LONG)
         if unit.name:
             services[resource.id] = (unit.name,)
     for key in sorted(demand.requirements):

@@ -18,6 +18,9 @@ class Program:
         self._row_lowers: list[float] = []
         self._row_uppers: list[float] = []
 
+    def __len__(self) -> int:
+        return len(self._uppers)
+
     def variable(self, upper: int) -> int:
         """A new whole number from 0 to `upper`."""
         self._uppers.append(upper)

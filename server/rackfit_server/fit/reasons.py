@@ -58,7 +58,7 @@ def _requirements(fit: GroupFit, supply: Supply, group: Group) -> None:
     provider, required = supply.terms.provider, group.requirements
     if provider is None or required is None:
         return
-    if undeclared := provider.undeclared(required):
+    if undeclared := list(provider.undeclared(required)):
         pairs = listed([f"{key}={value}" for key, value in undeclared])
         add_reason(
             fit, code.REASON_CODE_ATTRIBUTE_MISSING, f"the provider does not declare {pairs}"

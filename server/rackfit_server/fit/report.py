@@ -45,7 +45,7 @@ def report(fit: GroupFit, supply: Supply, decision: Decision) -> None:
 
 def report_out_of_time(fit: GroupFit, group: Group) -> None:
     fit.name, fit.verdict = group.spec.name, code.VERDICT_UNDECIDED
-    message = "the search ran out of time with no proof either way; ask with a larger budget"
+    message = "the search ran out of time with no proof; try a larger budget or a smaller group"
     add_reason(fit, code.REASON_CODE_OUT_OF_TIME, message)
 
 

@@ -11,17 +11,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from rackfit_server.fit.check import is_valid
+from rackfit_server.fit.check import draws, is_valid
 from rackfit_server.fit.kernel import layout as at
-from rackfit_server.fit.kernel.bounds import shortlist
+from rackfit_server.fit.kernel.bounds import MARGIN, shortlist
 from rackfit_server.fit.kernel.greedy import TALLY_WIDTH
 from rackfit_server.fit.kernel.layout import Ints
 from rackfit_server.fit.node_classes import NodeClass, node_classes
 from rackfit_server.fit.program import Program
 from rackfit_server.fit.supply import Supply
 
-# Past this many, building the program alone would outlast any budget's worth of solving it.
-_MOST_CANDIDATES = 400_000
+# Past this many, the program would take gigabytes and could not be solved in any budget.
+_MOST_VARIABLES = 400_000
 
 _Option = tuple[int, int]
 """A unit and one of its options."""
@@ -34,15 +34,14 @@ def solve(supply: Supply, units: Ints, deadline: float) -> tuple[int, list[int]]
     candidates = shortlist(supply.columns, 0, len(supply.nodes), table, units, tally)
     if not len(candidates):
         return at.FRAGMENTED, []
-    if len(candidates) > _MOST_CANDIDATES:
-        return at.OPEN, []
     model = _Model(supply.columns, units.tolist())
     for each in node_classes(supply.columns, units, candidates):
-        if time.monotonic() > deadline:
+        variables = len(each.fillings) or len(each.nodes) * len(each.nodes[0])
+        if time.monotonic() > deadline or len(model.program) + variables > _MOST_VARIABLES:
             return at.OPEN, []
         model.add(each)
     model.choose_options(candidates[candidates[:, at.RANK] == 0].tolist())
-    model.bound_skus(candidates.tolist())
+    model.bound_skus(candidates[candidates[:, at.SLOT] > 0])
     solution = model.program.solve(deadline)
     if not solution:
         return at.OPEN if solution is None else at.FRAGMENTED, []
@@ -82,7 +81,7 @@ class _Model:
     def _share_node(self, candidates: list[list[int]]) -> None:
         """A variable for each candidate's replicas: within each amount, and one to a label."""
         column = self._columns[:, candidates[0][at.NODE]].tolist()
-        sizes: defaultdict[int, dict[int, int]] = defaultdict(dict)
+        sizes: defaultdict[tuple[int, int], dict[int, int]] = defaultdict(dict)
         peers = defaultdict(list)
         for candidate in candidates:
             variable, need = (
@@ -91,14 +90,12 @@ class _Model:
             )
             self._single.append((candidate, variable))
             self._room[candidate[at.UNIT], candidate[at.OPTION]][variable] = 1
-            for amount in range(at.GPUS + 1):
-                field = candidate[at.SLOT] + at.FREE if amount == at.GPUS else amount
-                if need[amount] and column[field] != at.UNLIMITED:
-                    sizes[field][variable] = need[amount]
+            for field, size, limit in draws(column, candidate[at.SLOT], need):
+                sizes[field, limit][variable] = size
             if need[at.SPREAD]:
                 peers[need[at.SPREAD]].append(variable)
-        for field, sized in sizes.items():
-            self.program.at_most(list(sized), list(sized.values()), column[field])
+        for (_, limit), sized in sizes.items():
+            self.program.at_most(list(sized), list(sized.values()), limit)
         for labelled in peers.values():
             self.program.at_most(labelled, [1] * len(labelled), 1)
 
@@ -124,19 +121,24 @@ class _Model:
                 theirs = on_network.get((leader, network), [])
                 program.row(mine + theirs, [1] * len(mine) + [-1] * len(theirs), -math.inf, 0)
 
-    def bound_skus(self, candidates: list[list[int]]) -> None:
+    def bound_skus(self, candidates: Ints) -> None:
         """Implied by the rest, but it lets the solver rule out choices of SKU without packing."""
-        usable: defaultdict[int, Counter[tuple[int, int]]] = defaultdict(Counter)
-        wanted: defaultdict[int, dict[int, int]] = defaultdict(dict)
-        for unit, node, slot, replicas, option, _ in candidates:
-            if slot:
-                need, sku = self._needs[unit], int(self._columns[slot + at.SKU, node])
-                usable[sku][slot + at.FREE, node] += need[at.GPUS] * replicas
-                wanted[sku][self._chosen[unit, option]] = need[at.GPUS] * need[at.COUNT]
-        for sku, sizes in wanted.items():
-            free = ((gpus, int(self._columns[cell])) for cell, gpus in usable[sku].items())
-            limit = sum(gpus if left == at.UNLIMITED else min(gpus, left) for gpus, left in free)
-            self.program.at_most(list(sizes), list(sizes.values()), limit)
+        nodes, slots = candidates[:, at.NODE], candidates[:, at.SLOT]
+        skus = self._columns[slots + at.SKU, nodes]
+        gpus = np.array([need[at.GPUS] for need in self._needs], float)[candidates[:, at.UNIT]]
+        _, firsts, cells = np.unique(nodes * len(self._columns) + slots, True, True)
+        wanted = np.bincount(cells, gpus * candidates[:, at.REPLICAS])
+        free = self._columns[slots[firsts] + at.FREE, nodes[firsts]]
+        usable = np.bincount(
+            skus[firsts], np.minimum(wanted, np.where(free == at.UNLIMITED, np.inf, free))
+        )
+        sizes: defaultdict[int, dict[int, int]] = defaultdict(dict)
+        for row in np.flatnonzero(candidates[:, at.RANK] == 0):
+            unit, option = candidates[row, [at.UNIT, at.OPTION]].tolist()
+            need = self._needs[unit]
+            sizes[skus[row]][self._chosen[unit, option]] = need[at.GPUS] * need[at.COUNT]
+        for sku, sized in sizes.items():
+            self.program.at_most(list(sized), list(sized.values()), int(usable[sku] * MARGIN))
 
     def placement(self, solution: Sequence[int]) -> list[int]:
         chosen = [option for option, variable in self._chosen.items() if solution[variable]]

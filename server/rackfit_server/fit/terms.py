@@ -1,6 +1,6 @@
 """What a cluster has or declares as a whole, and the rules about it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -11,7 +11,8 @@ from rackfit_proto.rackfit.v1.cluster_pb2 import ClusterInfo
 from rackfit_server.fit.nodes import remaining
 from rackfit_server.inventory.model import pool_class
 
-Attributes = frozenset[tuple[str, str]]
+Attributes = Mapping[tuple[str, str], set[str]]
+"""Each key and value, and under "folder/*" and a value, the last parts of the keys that match."""
 
 LEASED_IPS = ""
 """Leased IPs are counted as a pool, under a name that no storage class can have."""
@@ -33,20 +34,20 @@ class Provider(NamedTuple):
     attributes: Attributes
     signed: Mapping[str, Attributes]
 
-    def undeclared(self, required: Requirements) -> list[tuple[str, str]]:
+    def meets(self, required: Requirements) -> bool:
+        if any(self.undeclared(required)):
+            return False
+        return not (required.all_of or required.any_of) or not any(self.unsigned(required))
+
+    def undeclared(self, required: Requirements) -> Iterator[tuple[str, str]]:
         return _missing(required, self.attributes)
 
-    def unsigned(self, required: Requirements) -> list[tuple[str, ...]]:
+    def unsigned(self, required: Requirements) -> Iterator[tuple[str, ...]]:
         """Each set of auditors of whom one had to sign, and none did."""
-        choices = [(auditor,) for auditor in required.all_of] + [required.any_of]
-        return [
-            auditors
-            for auditors in choices
-            if auditors
-            and not any(
-                a in self.signed and not _missing(required, self.signed[a]) for a in auditors
-            )
-        ]
+        for auditors in [*zip(required.all_of), required.any_of]:
+            signed = (self.signed[name] for name in auditors if name in self.signed)
+            if auditors and all(any(_missing(required, each)) for each in signed):
+                yield auditors
 
 
 class Terms(NamedTuple):
@@ -71,10 +72,11 @@ def read_terms(storage: Iterable[Storage], info: ClusterInfo) -> Terms:
     levels = Levels(*(Fraction(str(getattr(terms.overcommit, f) or 1)) for f in Levels._fields))
     provider = None
     if terms.HasField("provider"):
-        signed: dict[str, Attributes] = {}
+        signed: dict[str, list[Attribute]] = {}
         for entry in terms.provider.signed:
-            signed[entry.auditor] = _pairs(entry.attributes).union(signed.get(entry.auditor, ()))
-        provider = Provider(_pairs(terms.provider.attributes), signed)
+            signed.setdefault(entry.auditor, []).extend(entry.attributes)
+        by_auditor = {name: _indexed(attributes) for name, attributes in signed.items()}
+        provider = Provider(_indexed(terms.provider.attributes), by_auditor)
     return Terms(
         {name: usage(pair).free for name, pair in pairs.items()},
         frozenset(name for name, pair in pairs.items() if not pair.HasField("allocatable")),
@@ -84,20 +86,21 @@ def read_terms(storage: Iterable[Storage], info: ClusterInfo) -> Terms:
     )
 
 
-def _pairs(attributes: Iterable[Attribute]) -> Attributes:
-    return frozenset((attribute.key, attribute.value) for attribute in attributes)
+def _indexed(attributes: Iterable[Attribute]) -> Attributes:
+    index: dict[tuple[str, str], set[str]] = {}
+    for attribute in attributes:
+        index.setdefault((attribute.key, attribute.value), set())
+        folder, slash, last = attribute.key.rpartition("/")
+        index.setdefault((f"{folder}{slash}*", attribute.value), set()).add(last)
+    return index
 
 
-def _missing(required: Requirements, given: Attributes) -> list[tuple[str, str]]:
-    return [
-        (key, value)
-        for key, value in required.attributes
-        if (key, value) not in given
-        and not (key.endswith("*") and _starred(key[:-1], value, given))
-    ]
+def _missing(required: Requirements, given: Attributes) -> Iterator[tuple[str, str]]:
+    for pair in required.attributes:
+        if pair not in given and not (pair[0].endswith("*") and _starred(*pair, given)):
+            yield pair
 
 
-def _starred(prefix: str, value: str, given: Attributes) -> bool:
-    return any(
-        v == value and k.startswith(prefix) and "/" not in k[len(prefix) :] for k, v in given
-    )
+def _starred(key: str, value: str, given: Attributes) -> bool:
+    folder, slash, start = key[:-1].rpartition("/")
+    return any(last.startswith(start) for last in given.get((f"{folder}{slash}*", value), ()))

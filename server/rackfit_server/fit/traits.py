@@ -1,6 +1,7 @@
 """Numbers for hosts, SKUs and networks, and a table of what each selector makes of them."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -40,7 +41,7 @@ class Traits:
             if row >= rows or known > columns:
                 more = (rows if row >= rows else 0, 2 * known - columns if known > columns else 0)
                 self.table = np.pad(self.table, [(0, more[0]), (0, more[1])])
-            self.table[row, judged:known] = [_judge(selector, v) for v in self.values[judged:]]
+            self.table[row, judged:known] = _judge(selector, self.values[judged:])
             self._rows[selector] = row, known
         return row
 
@@ -56,7 +57,12 @@ class Traits:
         return twin
 
 
-def _judge(selector: Selector, value: Hashable) -> int:
-    if isinstance(value, Host):
-        return selector.objection(value)
-    return 0 if isinstance(value, Sku) and selector.accepts(value) else REASON_CODE_NO_SUCH_GPU
+def _judge(selector: Selector, values: Sequence[Hashable]) -> list[int]:
+    accepts = cache(selector.accepts)
+
+    def code(value: Hashable) -> int:
+        if isinstance(value, Host):
+            return selector.objection(value, accepts)
+        return 0 if isinstance(value, Sku) and accepts(value) else REASON_CODE_NO_SUCH_GPU
+
+    return list(map(code, values))

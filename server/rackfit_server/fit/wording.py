@@ -86,7 +86,7 @@ def exclusion(supply: Supply, cause: int, row: list[int]) -> str:
 
 
 def headline(supply: Supply, unit: Unit, cause: int, census: Census) -> str:
-    if cause <= code.REASON_CODE_TAINTED:
+    if not census.sum(diagnosis.SUITABLE):
         return _no_suitable_node(supply, unit, cause)
     need, replicas = unit.on_node(), unit.replicas
     if cause == code.REASON_CODE_NOT_REPORTED:
@@ -94,10 +94,11 @@ def headline(supply: Supply, unit: Unit, cause: int, census: Census) -> str:
         nouns = [noun for index, noun in enumerate(_NOUNS) if bits >> index & 1]
         return f"needs {listed(nouns)}, not reported by any suitable node, so none is on offer"
     room = f"there is room for {census.sum(diagnosis.ROOM)} of {plural(replicas, 'replica')}"
-    if cause < code.REASON_CODE_GPUS_BUSY:
+    if diagnosis.LACKS <= cause < code.REASON_CODE_GPUS_BUSY:
         index = cause - diagnosis.LACKS
         total, free = amount(index, need[index] * replicas), amount(index, census.free(index))
-        return f"needs {total}, and suitable nodes have {free} free; {room}"
+        apart = ", but not beside the free GPUs" * (census.free(index) >= need[index] * replicas)
+        return f"needs {total}, and suitable nodes have {free} free{apart}; {room}"
     if not unit.gpus:
         shape = listed([amount(index, value) for index, value in enumerate(need[:3]) if value])
         return f"needs {shape} a replica; enough is free in total, but split across nodes: {room}"
@@ -111,12 +112,15 @@ def headline(supply: Supply, unit: Unit, cause: int, census: Census) -> str:
     match cause:
         case code.REASON_CODE_TOO_FEW_GPUS:
             return f"{wanted}; suitable nodes have only {installed:,}{filtered}, {free_gpus:,} free"
+        case code.REASON_CODE_OUT_OF_SERVICE | code.REASON_CODE_TAINTED:
+            closed = census.sum(diagnosis.CLOSED_GPUS)
+            return f"{wanted}; {free_gpus:,} are free, and {closed:,} more are out of service or tainted"
         case code.REASON_CODE_GPUS_BUSY if free_gpus:
             return (
                 f"{wanted}; only {free_gpus:,} of the {installed:,} in service{filtered} are free"
             )
         case code.REASON_CODE_GPUS_BUSY:
-            return f"{wanted}; none of the {installed:,} in service{filtered} is free: all are busy"
+            return f"{wanted}; none is free: those in service{filtered} are all busy or unhealthy"
         case code.REASON_CODE_GPUS_MIXED:
             most = census.sum(diagnosis.SKU_FREE)
             return (
@@ -132,7 +136,8 @@ def headline(supply: Supply, unit: Unit, cause: int, census: Census) -> str:
             where = "distinct nodes of one RDMA network" if unit.label else "one RDMA network"
             most = census.sum(diagnosis.NETWORK_ROOM)
             return f"{wanted} on {where}; the best network has the GPUs for {most:,}"
-    return f"{wanted}; {free_gpus:,} are free, but stranded without the CPU, memory or disk: {room}"
+    lacks = "the CPU, memory, disk or pod slots"
+    return f"{wanted}; {free_gpus:,} are free, but stranded without {lacks}: {room}"
 
 
 def _no_suitable_node(supply: Supply, unit: Unit, cause: int) -> str:

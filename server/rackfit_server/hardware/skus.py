@@ -1,11 +1,14 @@
 """Kinds of GPU, and the attribute keys that ask for them."""
 
+import re
 from functools import lru_cache
 from typing import NamedTuple
 
 from rackfit._errors import InvalidRequestError
 from rackfit._quantities import format_bytes, parse_bytes
 from rackfit_proto.rackfit.v1.cluster_pb2 import GpuSku
+from rackfit_server import limits
+from rackfit_server.hardware.gpu_models import gpu_from_product
 
 ANY = "*"
 _SEGMENTS = ("vendor", "model", "ram", "interface")
@@ -69,6 +72,8 @@ def parse_gpu_key(key: str) -> Sku:
             f"{key[:140]!r} {cause}; write vendor/V[/model/M][/ram/R][/interface/I]"
         )
 
+    if len(key) > limits.TEXT_LENGTH:
+        raise refuse(f"is longer than {limits.TEXT_LENGTH} characters")
     segments = [segment.strip() for segment in key.split("/")]
     if len(segments) % 2:
         raise refuse("has an odd number of segments")
@@ -92,8 +97,8 @@ def parse_gpu_key(key: str) -> Sku:
 
 
 def parse_gpu_model(text: str) -> Sku:
-    """Read `[VENDOR/]MODEL[/MEMORY][/INTERFACE]`, as people type it."""
-    parts = [part.strip() for part in text.split("/")]
+    """Read `[VENDOR/]MODEL[/MEMORY][/INTERFACE]`, or a product's name, as people type them."""
+    parts = [part.strip() for part in _from_product(text).split("/")]
     if parts[0] == "vendor":
         return parse_gpu_key(text)
     tail = ""
@@ -109,3 +114,21 @@ def parse_gpu_model(text: str) -> Sku:
             f"{text[:80]!r} is not [VENDOR/]MODEL[/MEMORY][/INTERFACE], such as nvidia/h100/80Gi"
         )
     return parse_gpu_key(f"vendor/{parts[0]}/model/{parts[1]}{tail}")
+
+
+def _from_product(text: str) -> str:
+    """A name such as `NVIDIA H100` or `RTX 4090`, as the model that inventories list."""
+    name = text.strip().lower()
+    if (
+        "/" in name
+        or len(name) > 100
+        or not (" " in name or name.startswith(("nvidia-", "tesla-")))
+    ):
+        return text
+    card = gpu_from_product(text)
+    if not (card.vendor and card.name):
+        return text
+    # A bare name implies the model's usual size and interface, which were not asked for.
+    sized, plugged = re.search(r"[0-9] ?gi?b?\b", name), re.search("sxm|pcie", name)
+    parts = card.vendor, card.name, sized and card.memory_size, plugged and plugged[0]
+    return "/".join(filter(None, parts))

@@ -26,9 +26,6 @@ _PAIR_PATHS = (
 )
 TAINT_EFFECTS = ("NoSchedule", "NoExecute", "PreferNoSchedule")
 
-# Parts that no page or chunk can split. This keeps every message under gRPC's default 4 MiB.
-PART_BYTES = limits.PAGE_BYTES // 2
-
 
 def check_name(name: str, field: str) -> str:
     """A cluster's name or a reservation's id, which must be fit for metadata and store keys."""
@@ -58,7 +55,7 @@ def check_update(update: NodeUpdate) -> None:
 
 
 def check_terms(terms: ClusterTerms) -> None:
-    if terms.ByteSize() > PART_BYTES:
+    if terms.ByteSize() > limits.PART_BYTES:
         raise _too_large("terms")
     _check_quantities(terms.leased_ip, "terms.leased_ip")
     for field, level in terms.overcommit.ListFields():
@@ -73,7 +70,7 @@ def _check_nodes(nodes: Sequence[Node], details: Sequence[NodeDetail], path: str
         raise InvalidRequestError.at(path, f"a cluster has at most {limits.NODES:,} nodes")
     names: set[str] = set()
     for index, node in enumerate(nodes):
-        if node.ByteSize() > PART_BYTES:
+        if node.ByteSize() > limits.PART_BYTES:
             raise _too_large(f"{path}[{index}]")
         try:
             if node.name in names:
@@ -84,7 +81,7 @@ def _check_nodes(nodes: Sequence[Node], details: Sequence[NodeDetail], path: str
         names.add(node.name)
     undescribed = set(names)
     for index, detail in enumerate(details):
-        if detail.ByteSize() > PART_BYTES:
+        if detail.ByteSize() > limits.PART_BYTES:
             raise _too_large(f"details[{index}]")
         try:
             if detail.node not in undescribed:
@@ -98,7 +95,9 @@ def _check_nodes(nodes: Sequence[Node], details: Sequence[NodeDetail], path: str
 
 
 def _too_large(path: str) -> InvalidRequestError:
-    return InvalidRequestError.at(path, f"this may take at most {PART_BYTES // 1024} KiB, encoded")
+    return InvalidRequestError.at(
+        path, f"this may take at most {limits.PART_BYTES // 1024} KiB, encoded"
+    )
 
 
 def _within(path: str, error: InvalidRequestError) -> InvalidRequestError:
@@ -146,7 +145,7 @@ def _check_cards(cards: Sequence[GPUInfo], path: str) -> None:
 
 
 def _check_pools(pools: Sequence[Storage], path: str) -> None:
-    if sum(pool.ByteSize() + 2 for pool in pools) > PART_BYTES:
+    if sum(pool.ByteSize() + 2 for pool in pools) > limits.PART_BYTES:
         raise _too_large(path)
     classes: set[str] = set()
     for index, pool in enumerate(pools):

@@ -1,11 +1,12 @@
 """A cluster's reservations, and what each still holds now that some pods have started."""
 
 import heapq
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping
 
 from rackfit._amounts import held_amounts, held_in_pools
 from rackfit_proto.rackfit.v1 import reservation_pb2 as pb
+from rackfit_proto.rackfit.v1.cluster_pb2 import Claim
 from rackfit_proto.rackfit.v1.reservation_pb2 import Hold, Reservation
 from rackfit_server.fit.terms import LEASED_IPS
 from rackfit_server.state.edits import Edit, NodeEntry, PodClaim
@@ -58,13 +59,13 @@ class Book:
             self._expiries = sorted(set(filter(self._still_due, self._expiries)))
 
     def refresh(self, key: str, nodes: Container[str]) -> set[str]:
-        """Work out what a reservation holds. Gives the nodes on which that may have changed."""
-        touched = set()
+        """Work out what a reservation holds. Gives the nodes on which that has changed."""
+        before: dict[str, list[Hold]] = {}
+        after: dict[str, list[Hold]] = {}
         if old := self.current.pop(key, None):
             self._count(old, -1)
             for name in {hold.node for hold in old.holds}:
-                touched.add(name)
-                del self._holds[name][key]
+                before[name] = self._holds[name].pop(key)
                 if not self._holds[name]:
                     del self._holds[name]
         self.handed_over.discard(key)
@@ -74,11 +75,12 @@ class Book:
             if new.state == pb.RESERVATION_STATE_HANDED_OVER:
                 self.handed_over.add(key)
             for hold in new.holds:
-                touched.add(hold.node)
-                holds = self._holds.setdefault(hold.node, {}).setdefault(key, [])
-                if hold.replicas:
-                    holds.append(hold)
-        return touched
+                after.setdefault(hold.node, []).extend([hold] if hold.replicas else [])
+            for name, holds in after.items():
+                self._holds.setdefault(name, {})[key] = holds
+        return {
+            name for name in before.keys() | after.keys() if before.get(name) != after.get(name)
+        }
 
     def expired(self, now_ns: int) -> list[str]:
         """They stay due until they are removed, since removing one can fail."""
@@ -104,17 +106,27 @@ class Book:
         if not (self._claims and self.stored):
             return settled
         names = [*edit.removed, *(entry.supply.name for entry in edit.nodes)]
-        ended = {claim for name in names if name in nodes for claim in nodes[name].claims}
-        ended -= {claim for entry in edit.nodes for claim in entry.claims}
-        for key, unit_id, pod in sorted(ended):
-            reservation = settled.get(key, self.stored.get(key))
-            if reservation is None:
-                continue
-            replicas = sum(hold.replicas for hold in reservation.holds if hold.unit_id == unit_id)
-            if sum(claim.unit_id == unit_id for claim in reservation.ended_claims) < replicas:
-                reservation = settled[key] = copy_of(reservation)
-                reservation.ended_claims.add(reservation_id=key, unit_id=unit_id, pod=pod)
+        ended = {claim: name for name in names if name in nodes for claim in nodes[name].claims}
+        staying = {claim for entry in edit.nodes for claim in entry.claims}
+        by_reservation = defaultdict(list)
+        for key, unit_id, pod in sorted(ended.keys() - staying):
+            node = ended[PodClaim(key, unit_id, pod)]
+            by_reservation[key].append(
+                Claim(reservation_id=key, unit_id=unit_id, pod=pod, node=node)
+            )
+        for key in by_reservation.keys() & self.stored.keys() - settled.keys():
+            if (amended := _with_ended(self.stored[key], by_reservation[key])) is not self.stored[
+                key
+            ]:
+                settled[key] = amended
         return settled
+
+    def merged(self, key: str, incoming: Reservation) -> Reservation:
+        """A write from the store, with the pods that have ended since it was planned."""
+        known = self.stored.get(key)
+        if known is None or known.create_time != incoming.create_time:
+            return incoming
+        return _with_ended(incoming, known.ended_claims)
 
     def _still_due(self, entry: tuple[int, str]) -> bool:
         due, key = entry
@@ -146,13 +158,28 @@ def copy_of(reservation: Reservation) -> Reservation:
     return twin
 
 
+def _with_ended(reservation: Reservation, claims: Iterable[Claim]) -> Reservation:
+    """The same object if none is new. A unit keeps no more of them than it has replicas."""
+    room: Counter[int] = Counter()
+    for hold in reservation.holds:
+        room[hold.unit_id] += hold.replicas
+    room.subtract(claim.unit_id for claim in reservation.ended_claims)
+    known, amended = {claim.pod for claim in reservation.ended_claims}, reservation
+    for claim in claims:
+        if claim.pod not in known and room[claim.unit_id] > 0:
+            room[claim.unit_id] -= 1
+            amended = copy_of(amended) if amended is reservation else amended
+            amended.ended_claims.append(claim)
+    return amended
+
+
 def _now(
     stored: Reservation, seen: Collection[tuple[PodClaim, str]], nodes: Container[str]
 ) -> Reservation:
     if not (seen or stored.ended_claims) and all(hold.node in nodes for hold in stored.holds):
         return stored
     reservation = copy_of(stored)
-    pods = {(claim.unit_id, claim.pod): "" for claim in stored.ended_claims}
+    pods = {(claim.unit_id, claim.pod): claim.node for claim in stored.ended_claims}
     pods |= {(claim.unit_id, claim.pod): node for claim, node in seen}
     waiting = Counter((unit_id, node) for (unit_id, _), node in pods.items())
     for hold in reservation.holds:

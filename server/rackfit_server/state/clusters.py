@@ -24,6 +24,7 @@ from rackfit_proto.rackfit.v1.cluster_pb2 import (
     Source,
     SourceKind,
 )
+from rackfit_proto.rackfit.v1.reservation_pb2 import RESERVATION_STATE_CONFIRMED
 from rackfit_server import limits
 from rackfit_server.fit.wording import listed
 from rackfit_server.inventory.checks import check_name, check_terms
@@ -116,7 +117,9 @@ class Clusters:
         async def plan(state: ClusterState) -> Edit:
             taking_over = whole and name in self._placeholders
             if name not in self.listed:
-                self._check_room() if whole else self.get(name)
+                if not whole:
+                    raise NotFoundError(f"there is no cluster {name!r}: create it with PutCluster")
+                self._check_room()
             elif not (state.pushed or taking_over):
                 raise _fed_already(state)
             edit = await intake.read(state, given, Source(kind=SOURCE_KIND_PUSHED), earlier)
@@ -202,10 +205,23 @@ class Clusters:
         edit = self._journal.edit_of(state, commit, record)
         if record:
             state.epoch = record.epoch
+        elif name in self._unsaved:
+            self._keep_unsaved(state, edit)
         if edit or (record and record.revision != state.revision):
             self._apply(state, edit, record.revision if record else state.revision + 1)
         elif not state.book.stored:
             self._with_reservations.discard(name)
+
+    def _keep_unsaved(self, state: ClusterState, edit: Edit) -> None:
+        """A write that was under way must not undo what the source has done since."""
+        for key in self._unsaved[state.name].intersection(edit.reservations):
+            incoming = edit.reservations[key]
+            if incoming is None:
+                continue
+            if key not in state.book.stored and incoming.state == RESERVATION_STATE_CONFIRMED:
+                del edit.reservations[key]
+            else:
+                edit.reservations[key] = state.book.merged(key, incoming)
 
     def _fed(self, state: ClusterState, edit: Edit) -> None:
         if edit.reservations:

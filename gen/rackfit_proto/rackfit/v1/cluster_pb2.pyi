@@ -471,7 +471,9 @@ class Device(_message.Message):
     unhealthy: _builtins.bool
     """An unhealthy device is never offered."""
     slots: _builtins.int
-    """How many workloads can share it. 0 is read as 1."""
+    """How many workloads can share it. 0 is read as 1, or as an even share of the
+    node's GPU count where its cards are all alike and none gives a number.
+    """
     used_slots: _builtins.int
     """How many of those are known to be taken. Use that the node counts beyond
     these could be on any device.
@@ -515,20 +517,24 @@ class Claim(_message.Message):
     RESERVATION_ID_FIELD_NUMBER: _builtins.int
     UNIT_ID_FIELD_NUMBER: _builtins.int
     POD_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
     reservation_id: _builtins.str
     unit_id: _builtins.int
     pod: _builtins.str
     """Unique to the pod, such as its UID."""
+    node: _builtins.str
+    """In a reservation's `ended_claims`, the node that the pod ran on."""
     def __init__(
         self,
         *,
         reservation_id: _builtins.str = ...,
         unit_id: _builtins.int = ...,
         pod: _builtins.str = ...,
+        node: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["pod", b"pod", "reservation_id", b"reservation_id", "unit_id", b"unit_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "pod", b"pod", "reservation_id", b"reservation_id", "unit_id", b"unit_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -121,7 +121,7 @@ class DemandUnit(_message.Message):
     def gpu_models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The GPUs that will do; with none, any will. Each is
         [VENDOR/]MODEL[/MEMORY][/INTERFACE], such as "h100", "nvidia/a100/80Gi/sxm"
-        or "amd/*".
+        or "amd/*". A product's name, such as "RTX 4090", works too.
         """
 
     @_builtins.property

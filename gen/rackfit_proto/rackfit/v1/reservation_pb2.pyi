@@ -177,7 +177,7 @@ class Hold(_message.Message):
 
     @_builtins.property
     def device_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """As in the placement. Those of the first `replicas` replicas are held."""
+        """As in the placement, including any that pods have taken over."""
 
     def __init__(
         self,

@@ -95,7 +95,7 @@ class Asking:
             "memory": self.memory,
             "storage": self.storage,
             "gpu": 1 if models and self.gpu is None else self.gpu,
-            "gpu_model": [_gpu_model(model) for model in models if model] or None,
+            "gpu_model": [model for model in models if model] or None,
             "rdma": rdma or None,
             "rdma_group": self.rdma_group,
             "rdma_fabric": self.rdma_fabric,
@@ -131,22 +131,6 @@ def pairs(texts: tuple[str, ...], flag: str, form: str) -> list[tuple[str, str]]
             raise InvalidRequestError.at(flag, f"{text!r} is not {form}")
         found.append((key, value))
     return found
-
-
-def _gpu_model(text: str) -> str:
-    """A product's name, such as `NVIDIA H100` or `RTX 4090`, as the model that inventories list."""
-    if "/" in text or not (" " in text or text.lower().startswith(("nvidia-", "tesla-"))):
-        return text
-    from rackfit_server.hardware.gpu_models import gpu_from_product
-
-    card = gpu_from_product(text)
-    if not (card.vendor and card.name):
-        return text
-    # A bare name implies the model's usual size and interface, which were not asked for.
-    sized = re.search(r"[0-9] ?gi?b?\b", text.lower())
-    plugged = re.search("sxm|pcie", text.lower())
-    parts = card.vendor, card.name, sized and card.memory_size, plugged and plugged[0]
-    return "/".join(filter(None, parts))
 
 
 def _toleration(text: str) -> Toleration:

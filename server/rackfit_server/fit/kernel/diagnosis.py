@@ -12,16 +12,16 @@ from rackfit_server.fit.kernel.room import gpu_room, option_at, room, slots_of, 
 # `census[code]`: the nodes that this cause rules out, what the nearest lacks, how many other
 # amounts it lacks too, and then the nearest or the first few.
 NODES, LACKING, ALSO_LACKING, EXAMPLES = range(4)
-CENSUS_WIDTH = EXAMPLES + 7
+CENSUS_WIDTH = EXAMPLES + 8
 # The code for a lack of an amount is this plus the amount's index.
 LACKS = code.REASON_CODE_INSUFFICIENT_CPU
 # Two more rows hold sums over the suitable nodes: what is free of each amount, and these.
 FREE_ROW, SUMS_ROW, CENSUS_ROWS = range(
     code.REASON_CODE_NOT_REPORTED + 1, code.REASON_CODE_NOT_REPORTED + 4
 )
-SUITABLE, INSTALLED, LARGEST, UNREPORTED, NEVER_REPORTED = range(5)
+SUITABLE, INSTALLED, CLOSED_GPUS, LARGEST, UNREPORTED, NEVER_REPORTED = range(6)
 # The best that one option offers, under ever more of the rules. `tally` uses these fields too.
-SKU_FREE, SKU_ROOM, NETWORK_ROOM, RDMA_ROOM, ROOM = range(5, 10)
+SKU_FREE, SKU_ROOM, NETWORK_ROOM, RDMA_ROOM, ROOM = range(6, 11)
 
 _FAR = 1 << 62
 
@@ -58,6 +58,8 @@ def diagnose(
         cause = int(table[selector, columns[at.HOST, node]])
         if cause:
             _count(census, cause, node)
+            if cause >= code.REASON_CODE_OUT_OF_SERVICE and gpus:
+                _count_closed_gpus(columns, node, table, units, unit, census)
             continue
         largest, installed, lacked = 0, 0, _lacked(columns, node, units, unit)
         for slot in slots_of(columns, units, unit):
@@ -111,6 +113,16 @@ def _count(census: Ints, cause: int, node: int) -> None:
     if nodes < CENSUS_WIDTH - EXAMPLES:
         census[cause, EXAMPLES + nodes], census[cause, LACKING] = node, 0
     census[cause, NODES] = nodes + 1
+
+
+@inline
+def _count_closed_gpus(
+    columns: Ints, node: int, table: Table, units: Ints, unit: int, census: Ints
+) -> None:
+    for slot in slots_of(columns, units, unit):
+        if option_at(columns, node, slot, table, units, unit) >= 0:
+            installed = columns[slot + at.INSTALLED, node]
+            census[SUMS_ROW, CLOSED_GPUS] = _plus(census[SUMS_ROW, CLOSED_GPUS], installed)
 
 
 @inline
@@ -179,9 +191,6 @@ def first_short(units: Ints, unit: int, census: Ints) -> int:
 @inline
 def _main_cause(units: Ints, unit: int, census: Ints) -> int:
     gpus, wanted = units[unit, at.GPUS], units[unit, at.COUNT]
-    benched = (
-        census[code.REASON_CODE_OUT_OF_SERVICE, NODES] + census[code.REASON_CODE_TAINTED, NODES]
-    )
     if census[SUMS_ROW, SUITABLE] == 0:
         if census[code.REASON_CODE_GPUS_FILTERED, NODES]:
             return code.REASON_CODE_GPUS_FILTERED
@@ -195,8 +204,13 @@ def _main_cause(units: Ints, unit: int, census: Ints) -> int:
     if gpus == 0:
         amount = first_short(units, unit, census)
         return LACKS + amount if amount >= 0 else code.REASON_CODE_FRAGMENTED
-    if within(census[SUMS_ROW, INSTALLED], gpus, wanted) < wanted and not benched:
+    installed = census[SUMS_ROW, INSTALLED]
+    if within(_plus(installed, census[SUMS_ROW, CLOSED_GPUS]), gpus, wanted) < wanted:
         return code.REASON_CODE_TOO_FEW_GPUS
+    if within(installed, gpus, wanted) < wanted:
+        if census[code.REASON_CODE_OUT_OF_SERVICE, NODES]:
+            return code.REASON_CODE_OUT_OF_SERVICE
+        return code.REASON_CODE_TAINTED
     if within(census[FREE_ROW, at.GPUS], gpus, wanted) < wanted:
         return code.REASON_CODE_GPUS_BUSY
     if within(census[SUMS_ROW, SKU_FREE], gpus, wanted) < wanted:

@@ -18,8 +18,12 @@ CPU, MEMORY, DISK, RDMA, PODS, GPUS = range(6)
 
 # The rest of `columns`. MARKS has the SPREAD bit of each label that is on the node just now.
 HOST, NETWORK, FLAGS, MARKS, CPU_TIER, GPU_TIER, FIRST_SLOT = range(6, 13)
-SKU, SKU_ON_NETWORK, FREE, PER_REPLICA, INSTALLED, SLOT_WIDTH = range(6)
-TIERS = 16
+TIERS = 10
+# A replica takes one share of a card at most, so all but k of its GPUs are off the k emptiest
+# cards. Field BEYOND + k - 1 is one more than the shares open off those, or 0 if none is shared.
+SKU, SKU_ON_NETWORK, FREE, PER_REPLICA, INSTALLED, BEYOND = range(6)
+SKIPS = 7
+SLOT_WIDTH = BEYOND + SKIPS
 
 # FLAGS has bit `1 << amount` for each amount that is not reported, and these.
 OVER_ALLOCATED, IN_SERVICE = 1 << 8, 1 << 9

@@ -50,6 +50,9 @@ def within(free: int, need: int, most: int) -> int:
 def gpu_room(columns: Ints, node: int, slot: int, gpus: int, most: int) -> int:
     if columns[slot + at.PER_REPLICA, node] < gpus:
         return 0
+    if gpus > 1 and columns[slot + at.BEYOND, node]:
+        for skip in range(min(gpus - 1, at.SKIPS)):
+            most = within(columns[slot + at.BEYOND + skip, node] - 1, gpus - 1 - skip, most)
     return within(columns[slot + at.FREE, node], gpus, most)
 
 
@@ -76,6 +79,10 @@ def take(columns: Ints, node: int, slot: int, units: Ints, unit: int, replicas: 
             columns[amount, node] -= units[unit, amount] * replicas
     if slot and columns[slot + at.FREE, node] != at.UNLIMITED:
         columns[slot + at.FREE, node] -= units[unit, at.GPUS] * replicas
+    gpus = units[unit, at.GPUS]
+    if gpus > 1 and columns[slot + at.BEYOND, node]:
+        for skip in range(min(gpus - 1, at.SKIPS)):
+            columns[slot + at.BEYOND + skip, node] -= (gpus - 1 - skip) * replicas
     columns[at.MARKS, node] ^= units[unit, at.SPREAD]
 
 

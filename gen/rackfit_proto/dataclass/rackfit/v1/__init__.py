@@ -703,6 +703,11 @@ class Claim(betterproto2.Message):
     Unique to the pod, such as its UID.
     """
 
+    node: "str" = betterproto2.field(4, betterproto2.TYPE_STRING)
+    """
+    In a reservation's `ended_claims`, the node that the pod ran on.
+    """
+
 
 default_message_pool.register_message("rackfit.v1", "Claim", Claim)
 
@@ -1024,7 +1029,7 @@ class DemandUnit(betterproto2.Message):
     """
     The GPUs that will do; with none, any will. Each is
     [VENDOR/]MODEL[/MEMORY][/INTERFACE], such as "h100", "nvidia/a100/80Gi/sxm"
-    or "amd/*".
+    or "amd/*". A product's name, such as "RTX 4090", works too.
     """
 
     rdma: "bool" = betterproto2.field(8, betterproto2.TYPE_BOOL)
@@ -1076,7 +1081,8 @@ class Device(betterproto2.Message):
 
     slots: "int" = betterproto2.field(5, betterproto2.TYPE_UINT32)
     """
-    How many workloads can share it. 0 is read as 1.
+    How many workloads can share it. 0 is read as 1, or as an even share of the
+    node's GPU count where its cards are all alike and none gives a number.
     """
 
     used_slots: "int" = betterproto2.field(6, betterproto2.TYPE_UINT32)
@@ -1703,7 +1709,7 @@ class Hold(betterproto2.Message):
 
     device_ids: "list[str]" = betterproto2.field(8, betterproto2.TYPE_STRING, repeated=True)
     """
-    As in the placement. Those of the first `replicas` replicas are held.
+    As in the placement, including any that pods have taken over.
     """
 
 
