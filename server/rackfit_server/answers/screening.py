@@ -15,7 +15,7 @@ from rackfit_server.answers.fitting import Fitting
 from rackfit_server.answers.workers import Workers, share_of
 from rackfit_server.fit import fleet as outcome
 from rackfit_server.fit.engine import decide
-from rackfit_server.fit.fleet import Fleet
+from rackfit_server.fit.fleet import Fleet, Roster
 from rackfit_server.fit.group import Group
 from rackfit_server.fit.kernel import layout
 from rackfit_server.fit.kernel.layout import Ints
@@ -47,12 +47,12 @@ class Screening:
             raise InvalidRequestError.at("explain", f"name at most {limits.EXPLAINED_CLUSTERS}")
         explained = {name: self._clusters.get(name) for name in request.explain}
         stop = ask.stop_time(deadline)
-        names, outcomes, supplies = await self._one_pass(ask, deadline)
+        roster, outcomes, supplies = await self._one_pass(ask, deadline)
         if supplies is not None:
-            await self._settle_open(ask, names, outcomes, supplies, deadline, stop)
+            await self._settle_open(ask, roster.by_place, outcomes, supplies, deadline, stop)
         response = ScreenResponse(warnings=ask.warnings)
         for group, found in zip(ask.groups, outcomes, strict=True):
-            _fill(response.groups.add(name=group.spec.name), names, found)
+            _fill(response.groups.add(name=group.spec.name), roster, found)
         for state in explained.values():
             fits = [screen.explained[state.name] for screen in response.groups]
             if state.stale:
@@ -70,25 +70,25 @@ class Screening:
 
     async def _one_pass(
         self, ask: Ask, deadline: float | None
-    ) -> tuple[Sequence[str], list[Ints], Mapping[str, Supply] | None]:
+    ) -> tuple[Roster, list[Ints], Mapping[str, Supply] | None]:
         """The names, each group's outcomes, and any private supplies, or None if out of time."""
         fleet = self._current_fleet()
         if not ask.devices and sum(map(fleet.work, ask.groups)) <= _QUICK_WORK:
-            return fleet.names[:], [fleet.screen(group) for group in ask.groups], {}
+            return fleet.roster(), [fleet.screen(group) for group in ask.groups], {}
         copies = {name: (s.supply.copy(), s.stale) for name, s in self._clusters.listed.items()}
 
-        def judge_copies() -> tuple[Sequence[str], list[Ints], Mapping[str, Supply]]:
+        def judge_copies() -> tuple[Roster, list[Ints], Mapping[str, Supply]]:
             supplies = {name: supply for name, (supply, _) in copies.items()}
             if ask.devices:
                 for supply in supplies.values():
                     supply.restrict(ask.devices)
             own = Fleet.of(copies)
-            return own.names, [own.screen(group) for group in ask.groups], supplies
+            return own.roster(), [own.screen(group) for group in ask.groups], supplies
 
         if judged := await self._workers.prepare(judge_copies, deadline):
             return judged
         late = [outcome.STALE if stale else layout.OPEN for _, stale in copies.values()]
-        return list(copies), [np.array(late, np.int64) for _ in ask.groups], None
+        return Roster.of(list(copies)), [np.array(late, np.int64) for _ in ask.groups], None
 
     async def _settle_open(
         self,
@@ -138,8 +138,10 @@ class Screening:
         return self._fleet
 
 
-def _fill(screen: GroupScreen, names: Sequence[str], outcomes: Ints) -> None:
-    outcomes = np.where(outcomes == outcome.USAGE_UNKNOWN, layout.OPEN, outcomes)
-    named = np.array(names, object)
+def _fill(screen: GroupScreen, roster: Roster, outcomes: Ints) -> None:
+    outcomes = outcomes[roster.places]
+    outcomes[outcomes == outcome.USAGE_UNKNOWN] = layout.OPEN
+    counts = np.bincount(outcomes, minlength=outcome.VACANT).tolist()
     for field, value in _LISTS.items():
-        getattr(screen, field).extend(sorted(named[outcomes == value].tolist()))
+        if counts[value]:
+            getattr(screen, field).extend(roster.in_order[outcomes == value].tolist())

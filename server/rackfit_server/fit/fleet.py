@@ -1,9 +1,10 @@
 """Many clusters' columns side by side, so that one pass of the kernel judges them all."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rackfit_server.fit.engine import QUICK_STEPS, arranged, meets_requirements, unit_fields
 from rackfit_server.fit.group import Group
@@ -23,6 +24,20 @@ _STEPS = 32 * QUICK_STEPS
 _KEPT_POOLS = 64
 
 
+class Roster(NamedTuple):
+    """The names of a fleet at one moment."""
+
+    by_place: Sequence[str]
+    places: Ints
+    """In order of name."""
+    in_order: NDArray[np.object_]
+
+    @classmethod
+    def of(cls, names: Sequence[str]) -> "Roster":
+        places = np.array(sorted(range(len(names)), key=names.__getitem__), np.int64)
+        return cls(list(names), places, np.array(names, object)[places])
+
+
 class _Member(NamedTuple):
     terms: Terms
     room: int
@@ -40,6 +55,7 @@ class Fleet:
         self.names: list[str] = []
         """By place. A cluster keeps its place, which stays VACANT once it is removed."""
         self.nodes = 0
+        self._roster: Roster | None = None
         self._places: dict[str, int] = {}
         self._members: list[_Member] = []
         self._spans: Ints = np.zeros((0, 3), np.int64)
@@ -69,6 +85,10 @@ class Fleet:
             or len(self._traits.values) > 2 * self._traits_needed + 256
         )
 
+    def roster(self) -> Roster:
+        self._roster = self._roster or Roster.of(self.names)
+        return self._roster
+
     def work(self, group: Group) -> int:
         """Roughly what screening the group costs, in looks at one node."""
         required = sum(map(len, group.requirements or ()))
@@ -84,6 +104,7 @@ class Fleet:
             if place == len(self._spans):
                 self._spans = np.pad(self._spans, [(0, place + 8), (0, 0)])
             self._pools.clear()
+            self._roster = None
         start, room = int(self._spans[place, at.START]), self._members[place].room
         self._vacate(place)
         size, terms = len(supply.nodes), supply.terms

@@ -114,7 +114,7 @@ def headline(supply: Supply, unit: Unit, cause: int, census: Census) -> str:
             return f"{wanted}; suitable nodes have only {installed:,}{filtered}, {free_gpus:,} free"
         case code.REASON_CODE_OUT_OF_SERVICE | code.REASON_CODE_TAINTED:
             closed = census.sum(diagnosis.CLOSED_GPUS)
-            return f"{wanted}; {free_gpus:,} are free, and {closed:,} more are out of service or tainted"
+            return f"{wanted}; {free_gpus:,} are free, and {closed:,} are out of service or tainted"
         case code.REASON_CODE_GPUS_BUSY if free_gpus:
             return (
                 f"{wanted}; only {free_gpus:,} of the {installed:,} in service{filtered} are free"

@@ -1,7 +1,7 @@
 """Placing units one after another. For a lone unit this is exact."""
 
 from rackfit_server.fit.kernel import layout as at
-from rackfit_server.fit.kernel.jit import leaf
+from rackfit_server.fit.kernel.jit import inline, leaf
 from rackfit_server.fit.kernel.layout import Ints, Table
 from rackfit_server.fit.kernel.room import next_node, option_at, record, room, slots_of, take
 
@@ -49,7 +49,7 @@ def place_in_turn(
     return failed, rows
 
 
-@leaf
+@inline
 def _gather(
     columns: Ints,
     start: int,
@@ -93,7 +93,7 @@ def _gather(
     return count, tiers
 
 
-@leaf
+@inline
 def _settle(
     columns: Ints,
     units: Ints,

@@ -7,7 +7,7 @@ from rackfit_server.fit.kernel import layout as at
 from rackfit_server.fit.kernel.bounds import short_in_total, shortlist
 from rackfit_server.fit.kernel.diagnosis import CENSUS_ROWS, CENSUS_WIDTH, diagnose, first_short
 from rackfit_server.fit.kernel.greedy import TALLY_WIDTH, place_in_turn
-from rackfit_server.fit.kernel.jit import entry, leaf
+from rackfit_server.fit.kernel.jit import entry, inline, leaf
 from rackfit_server.fit.kernel.layout import Ints, Table
 from rackfit_server.fit.kernel.search import search
 
@@ -39,15 +39,17 @@ def judge(
     placed = np.empty((replicas, 4), np.int64)
     seen = np.empty(table.shape[1] if fleet else 0, np.int64)
     census = np.empty((CENSUS_ROWS if fleet else 0, CENSUS_WIDTH), np.int64)
+    if fleet:
+        _sweep(columns, spans, table, variants, tally, found, placed, seen, census, result)
     for span in range(len(spans)):
-        start, end, units = (
-            spans[span, at.START],
-            spans[span, at.END],
-            variants[spans[span, at.VARIANT]],
-        )
-        outcome, stage, rows = _try_orders(
-            columns, start, end, table, units, max(patience, 0), tally, found, placed
-        )
+        if fleet and result[span] != at.OPEN:
+            continue
+        start, end = spans[span, at.START], spans[span, at.END]
+        units, outcome, stage, rows = variants[spans[span, at.VARIANT]], at.OPEN, at.SEARCH, 0
+        if not fleet:
+            outcome, stage, rows = _try_orders(
+                columns, start, end, table, units, patience, tally, found, placed
+            )
         if outcome == at.OPEN:
             candidates = shortlist(columns, start, end, table, units, tally)
             outcome, stage = at.FRAGMENTED, at.SEARCH
@@ -55,17 +57,57 @@ def judge(
                 share = steps // _SHARE if fleet else steps
                 outcome, rows, left = search(columns, start, end, units, candidates, share, placed)
                 steps -= share - left
-        if fleet:
-            if outcome > at.OPEN:
-                outcome = _refusal(columns, start, end, table, units, tally, seen, census)
-            result[span] = outcome
-        else:
+        if not fleet:
             rows = rows if outcome == at.FITS else 0
             result[0], result[1] = outcome, stage
             for index in range(4 * rows):
                 result[2 + index] = placed[index >> 2, index & 3]
             return result[: 2 + 4 * rows]
+        if outcome > at.OPEN:
+            outcome = _refusal(columns, start, end, table, units, tally, seen, census)
+        result[span] = outcome
     return result
+
+
+@leaf
+def _sweep(
+    columns: Ints,
+    spans: Ints,
+    table: Table,
+    variants: Ints,
+    tally: Ints,
+    found: Ints,
+    placed: Ints,
+    seen: Ints,
+    census: Ints,
+    outcomes: Ints,
+) -> None:
+    """Every stage short of a search, over a whole fleet."""
+    for span in range(len(spans)):
+        start, end = spans[span, at.START], spans[span, at.END]
+        units, outcome = variants[spans[span, at.VARIANT]], at.WRONG_HARDWARE
+        if not _lacks_traits(columns, start, end, table, units):
+            outcome = _try_orders(columns, start, end, table, units, at.ZERO, tally, found, placed)[
+                0
+            ]
+            if outcome > at.OPEN:
+                outcome = _refusal(columns, start, end, table, units, tally, seen, census)
+        outcomes[span] = outcome
+
+
+@inline
+def _lacks_traits(columns: Ints, start: int, end: int, table: Table, units: Ints) -> bool:
+    """Whether some unit suits none of the nodes, open or closed. Most of a fleet ends here."""
+    for unit in range(len(units)):
+        suited = start == end
+        for node in range(max(start, 0), end):
+            cause = table[units[unit, at.SELECTOR], columns[at.HOST, node]]
+            if cause == 0 or cause >= code.REASON_CODE_OUT_OF_SERVICE:
+                suited = True
+                break
+        if not suited:
+            return True
+    return False
 
 
 @leaf
@@ -113,9 +155,7 @@ def _refusal(
         cause = diagnose(columns, start, end, table, units, unit, tally, seen, census)
         if cause == 0:
             continue
-        if code.REASON_CODE_NO_NODES < cause < code.REASON_CODE_OUT_OF_SERVICE:
-            return at.WRONG_HARDWARE
-        if cause == code.REASON_CODE_TOO_FEW_GPUS:
+        if cause in (code.REASON_CODE_GPUS_FILTERED, code.REASON_CODE_TOO_FEW_GPUS):
             return at.WRONG_HARDWARE
         if cause < code.REASON_CODE_FRAGMENTED or first_short(units, unit, census) >= 0:
             worst = at.FULL
