@@ -8,6 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
+
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = "rackfit_proto"
 
@@ -59,6 +61,17 @@ def generate(out: Path) -> None:
     (out / "dataclass").mkdir()
     public = [path for path in protos if "store" not in path.parts]
     protoc(public, f"--python_betterproto2_out={out / 'dataclass'}")
+    write_comments(public, out / "comments.binpb")
+
+
+def write_comments(protos: list[Path], path: Path) -> None:
+    """protoc leaves comments out of stubs. Reflection adds them back, for `grpcurl describe`."""
+    protoc(protos, f"--descriptor_set_out={path}", "--include_source_info")
+    comments = FileDescriptorSet()
+    for file in FileDescriptorSet.FromString(path.read_bytes()).file:
+        commented = [place for place in file.source_code_info.location if place.leading_comments]
+        comments.file.add(name=file.name).source_code_info.location.extend(commented)
+    path.write_bytes(comments.SerializeToString())
 
 
 def contents(folder: Path) -> dict[Path, bytes]:

@@ -71,7 +71,12 @@ def test_grpcurl_commands(real):
     inventory = (
         corpus("inventory/akash-grpcurl-status-t4.json") if real else "examples/cluster.yaml"
     )
-    expected = ["akash.provider.v1.ProviderRPC", "rpc Watch", '"verdict": "VERDICT_', '"nodes"']
+    expected = [
+        "akash.provider.v1.ProviderRPC",
+        "// Streams a cluster",
+        '"verdict": "VERDICT_',
+        '"nodes"',
+    ]
     with running_server("--inventory", ROOT / inventory) as server:
         for command, words in zip(commands("README.md", "grpcurl"), expected, strict=True):
             stop = " -max-time 3" if "Stream" in command else ""

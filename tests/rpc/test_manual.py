@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from rackfit_server import limits
-from rackfit_server.inventory.checks import PART_BYTES
+from rackfit_server.limits import PART_BYTES
 from tests.rpc.outsider import METHODS
 from tests.support.outside import ROOT, program
 from tests.support.server import running_server

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from bench.support.workloads import busy_node, queries
-from rackfit import FailedPreconditionError, InvalidRequestError, NotFoundError
+from rackfit import FailedPreconditionError, InvalidRequestError, NotFoundError, UnavailableError
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import Cluster
 from rackfit_proto.rackfit.v1 import service_pb2 as pb
 from rackfit_proto.rackfit.v1.cluster_pb2 import (
@@ -110,3 +110,18 @@ async def test_one_bad_request_does_not_spoil_a_batch(clusters, desk):
     results = (await desk.fit_batch(pb.FitBatchRequest(requests=requests), None)).results
     assert [result.error.code for result in results] == [0, 3, 5, 0]
     assert verdict(results[3].response.groups[0]) == "FITS"
+
+
+async def test_a_replica_that_stays_cut_off_stops_answering(clusters, desk):
+    await clusters.push("default", Inventory(cluster(node("a"))))
+    clusters.store.error = "no leader"
+    await asyncio.sleep(0.3)
+    with pytest.raises(UnavailableError, match="no leader"):
+        await desk.fit(pb.FitRequest(group_spec=group(unit())), None)
+    with pytest.raises(UnavailableError):
+        await desk.screen(pb.ScreenRequest(group_spec=group(unit())), None)
+    clusters.store.error = ""
+    await asyncio.sleep(0.3)
+    assert (
+        verdict((await desk.fit(pb.FitRequest(group_spec=group(unit())), None)).groups[0]) == "FITS"
+    )

@@ -43,6 +43,7 @@ class Screening:
 
     async def screen(self, request: ScreenRequest, deadline: float | None) -> ScreenResponse:
         ask = await read_ask(request)
+        self._clusters.check_in_contact()
         if len(request.explain) > limits.EXPLAINED_CLUSTERS:
             raise InvalidRequestError.at("explain", f"name at most {limits.EXPLAINED_CLUSTERS}")
         explained = {name: self._clusters.get(name) for name in request.explain}

@@ -2,11 +2,12 @@
 
 from collections.abc import AsyncIterator, Iterable
 from functools import cache
+from importlib import resources
 from typing import Any
 
 from google.protobuf import text_format
 from google.protobuf.descriptor import ServiceDescriptor
-from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 from google.rpc import error_details_pb2, status_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
@@ -36,14 +37,18 @@ class _EitherVersion:
         converted = (as_alpha(request.SerializeToString()) async for request in requests)
         async for reply in self._alpha.ServerReflectionInfo(converted, context):
             if files := reply.file_descriptor_response.file_descriptor_proto:
-                files[:] = [_with_json_names(file) for file in files]
+                files[:] = [_in_full(file) for file in files]
             yield reply
 
 
 @cache
-def _with_json_names(encoded: bytes) -> bytes:
-    """Python's stubs leave them out, and grpcurl would then print other keys than for Akash."""
+def _in_full(encoded: bytes) -> bytes:
+    """With the comments and JSON names that Python's stubs leave out, and grpcurl prints."""
     file = FileDescriptorProto.FromString(encoded)
+    comments = resources.files("rackfit_proto").joinpath("comments.binpb").read_bytes()
+    for commented in FileDescriptorSet.FromString(comments).file:
+        if commented.name == file.name:
+            file.MergeFrom(commented)
     waiting = [(file.package, message) for message in file.message_type]
     for scope, message in waiting:
         name = f"{scope}.{message.name}"

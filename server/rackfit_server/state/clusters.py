@@ -15,6 +15,7 @@ from rackfit._errors import (
     LimitError,
     NotFoundError,
     RackfitError,
+    UnavailableError,
 )
 from rackfit_proto.rackfit.v1.cluster_pb2 import (
     SOURCE_KIND_PUSHED,
@@ -55,6 +56,7 @@ class Clusters:
         self.changed: set[str] = set()
         """Names changed since whoever keeps a copy of the whole fleet last emptied this."""
         self._stale_after = stale_after
+        self._cut_off_at: float | None = None
         self._sourceless: dict[str, ClusterState] = {}
         self._placeholders: dict[str, ClusterFeed] = {}
         self._with_reservations: set[str] = set()
@@ -67,6 +69,7 @@ class Clusters:
 
     def get(self, name: str) -> ClusterState:
         """The named cluster. With no name: `default`, else the only one."""
+        self.check_in_contact()
         if state := self.listed.get(name or DEFAULT):
             return state
         if not name and len(self.listed) == 1:
@@ -80,6 +83,11 @@ class Clusters:
             f"there is no cluster 'default': name one of {known}, in `cluster_name` "
             "or, for Akash's services, in `rackfit-cluster` metadata"
         )
+
+    def check_in_contact(self) -> None:
+        """A replica that has lost its store is trusted for as long as a lost source is."""
+        if self._cut_off_at and time.monotonic() > self._cut_off_at + self._stale_after:
+            raise UnavailableError(f"this server may be out of date: {self.store.error}")
 
     def summaries(self) -> list[ClusterSummary]:
         return [self.listed[name].view(Summary).current() for name in sorted(self.listed)]
@@ -166,6 +174,7 @@ class Clusters:
         """Remove expired reservations, and store what sources have done to others."""
         while True:
             await asyncio.sleep(_HOUSEKEEPING_SECONDS)
+            self._cut_off_at = (self._cut_off_at or time.monotonic()) if self.store.error else None
             now = time.time_ns()
             due = [n for n in self._with_reservations if self._state(n).book.expired(now)]
             try:

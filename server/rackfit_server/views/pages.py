@@ -58,6 +58,7 @@ def reservations_page(
 
 
 def clusters_page(clusters: Clusters, request: pb.ListClustersRequest) -> pb.ListClustersResponse:
+    clusters.check_in_contact()
     summaries = clusters.summaries()
     named = ((summary.header.cluster_name, summary) for summary in summaries)
     page, token = _page(named, request.page_token, request.page_size)
