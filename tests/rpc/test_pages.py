@@ -50,7 +50,8 @@ def test_reservations_and_clusters_are_paged_by_name(client):
 
 def test_reservations_spill_over_pages_and_chunks(client):
     client.put(build.cluster(build.node("n")))
-    spec = build.group(build.unit(), requirements={"note": "x" * 400_000})
+    spec = build.group(build.unit())
+    spec.resources[0].price.denom = "x" * 400_000
     for number in range(12):
         header = client.call("Reserve", reservation_id=str(number), group_spec=spec).header
     got = client.get()
@@ -96,7 +97,7 @@ def test_a_large_reservation_does_not_join_a_full_page(client):
     large["cluster"].nodes.extend(build.node(f"{n:0250}", gpu=(0, 1)) for n in range(2500))
     client.put(**large)
     spec = build.group(build.unit())
-    spec.resources[0].resource.cpu.attributes.add(key="note", value="x" * 2_000_000)
+    spec.resources[0].price.denom = "x" * 2_000_000
     header = client.call("Reserve", reservation_id="r", group_spec=spec).header
     reader = Reader().follow(client.watch(), header)
     assert reader.agrees_with(client.get())
