@@ -90,7 +90,7 @@ def headline(supply: Supply, unit: Unit, cause: int, census: Census) -> str:
         return _no_suitable_node(supply, unit, cause)
     need, replicas = unit.on_node(), unit.replicas
     if cause == code.REASON_CODE_NOT_REPORTED:
-        bits = census.sum(diagnosis.UNREPORTED) & census.sum(diagnosis.NEVER_REPORTED)
+        bits = census.sum(diagnosis.NEVER_REPORTED)
         nouns = [noun for index, noun in enumerate(_NOUNS) if bits >> index & 1]
         return f"needs {listed(nouns)}, not reported by any suitable node, so none is on offer"
     room = f"there is room for {census.sum(diagnosis.ROOM)} of {plural(replicas, 'replica')}"

@@ -5,7 +5,7 @@ import numpy as np
 from rackfit_proto.rackfit.v1 import fit_pb2 as code
 from rackfit_server.fit.kernel import layout as at
 from rackfit_server.fit.kernel.greedy import TALLY_WIDTH
-from rackfit_server.fit.kernel.jit import entry, inline, leaf
+from rackfit_server.fit.kernel.jit import entry, inline
 from rackfit_server.fit.kernel.layout import Ints, Table
 from rackfit_server.fit.kernel.room import gpu_room, option_at, room, slots_of, within
 
@@ -19,9 +19,10 @@ LACKS = code.REASON_CODE_INSUFFICIENT_CPU
 FREE_ROW, SUMS_ROW, CENSUS_ROWS = range(
     code.REASON_CODE_NOT_REPORTED + 1, code.REASON_CODE_NOT_REPORTED + 4
 )
-SUITABLE, INSTALLED, CLOSED_GPUS, LARGEST, UNREPORTED, NEVER_REPORTED = range(6)
+# NEVER_REPORTED has a bit for each needed amount that no suitable node reports.
+SUITABLE, INSTALLED, CLOSED_GPUS, LARGEST, NEVER_REPORTED = range(5)
 # The best that one option offers, under ever more of the rules. `tally` uses these fields too.
-SKU_FREE, SKU_ROOM, NETWORK_ROOM, RDMA_ROOM, ROOM = range(6, 11)
+SKU_FREE, SKU_ROOM, NETWORK_ROOM, RDMA_ROOM, ROOM = range(5, 10)
 
 _FAR = 1 << 62
 
@@ -31,10 +32,10 @@ def take_census(columns: Ints, end: int, table: Table, units: Ints, unit: int) -
     census = np.zeros((CENSUS_ROWS, CENSUS_WIDTH), np.int64)
     tally = np.zeros((table.shape[1], TALLY_WIDTH), np.int64)
     seen = np.empty(table.shape[1], np.int64)
-    return diagnose(columns, at.ZERO, end, table, units, unit, tally, seen, census), census
+    return diagnose(columns, at.ZERO, end, table, units, unit, tally, seen, census, True), census
 
 
-@leaf
+@inline
 def diagnose(
     columns: Ints,
     start: int,
@@ -45,13 +46,15 @@ def diagnose(
     tally: Ints,
     seen: Ints,
     census: Ints,
+    nearest: bool,
 ) -> int:
-    """The reason code, or 0 if the unit fits alone."""
+    """The reason code, or 0 if the unit fits alone. `nearest` also finds the nearest nodes."""
     for row in range(FREE_ROW):
         census[row, NODES] = 0
     for field in range(CENSUS_WIDTH):
         census[FREE_ROW, field] = census[SUMS_ROW, field] = 0
-    census[SUMS_ROW, NEVER_REPORTED] = -1
+    for amount in range(at.GPUS + 1):
+        census[SUMS_ROW, NEVER_REPORTED] |= (units[unit, amount] > 0) << amount
     selector, gpus, wanted = units[unit, at.SELECTOR], units[unit, at.GPUS], units[unit, at.COUNT]
     options = at.ZERO
     for node in range(max(start, 0), end):
@@ -95,7 +98,9 @@ def diagnose(
         else:
             census[SUMS_ROW, LARGEST] = max(census[SUMS_ROW, LARGEST], largest)
             census[SUMS_ROW, INSTALLED] = _plus(census[SUMS_ROW, INSTALLED], installed)
-            _survey(columns, node, units, unit, lacked, largest, census)
+            _survey(columns, node, census)
+            if nearest:
+                _count_lacks(columns, node, units, unit, lacked, largest, census)
     for index in range(options):
         for field in range(ROOM + 1):
             tally[seen[index], field] = 0
@@ -147,18 +152,23 @@ def _lacked(columns: Ints, node: int, units: Ints, unit: int) -> int:
 
 
 @inline
-def _survey(
+def _survey(columns: Ints, node: int, census: Ints) -> None:
+    """Add a suitable node to the sums."""
+    census[SUMS_ROW, SUITABLE] += 1
+    census[SUMS_ROW, NEVER_REPORTED] &= columns[at.FLAGS, node]
+    for amount in range(at.GPUS):
+        census[FREE_ROW, amount] = _plus(census[FREE_ROW, amount], columns[amount, node])
+
+
+@inline
+def _count_lacks(
     columns: Ints, node: int, units: Ints, unit: int, lacked: int, gpus: int, census: Ints
 ) -> None:
     """Count a suitable node under each amount that it lacks."""
     flags, unreported = columns[at.FLAGS, node], 0
     lacked += gpus < units[unit, at.GPUS]
-    census[SUMS_ROW, SUITABLE] += 1
-    census[SUMS_ROW, NEVER_REPORTED] &= flags
     for amount in range(at.GPUS + 1):
         free = gpus if amount == at.GPUS else columns[amount, node]
-        if amount != at.GPUS:
-            census[FREE_ROW, amount] = _plus(census[FREE_ROW, amount], free)
         lacking, row = units[unit, amount] - free, LACKS + amount
         if flags >> amount & 1:
             unreported |= (lacking > 0) << amount
@@ -174,7 +184,6 @@ def _survey(
                 also,
             )
     if unreported:
-        census[SUMS_ROW, UNREPORTED] |= unreported
         _count(census, code.REASON_CODE_NOT_REPORTED, node)
 
 
@@ -199,7 +208,7 @@ def _main_cause(units: Ints, unit: int, census: Ints) -> int:
             if census[cause, NODES]:
                 return cause
         return code.REASON_CODE_NO_NODES
-    if census[SUMS_ROW, UNREPORTED] & census[SUMS_ROW, NEVER_REPORTED]:
+    if census[SUMS_ROW, NEVER_REPORTED]:
         return code.REASON_CODE_NOT_REPORTED
     if gpus == 0:
         amount = first_short(units, unit, census)

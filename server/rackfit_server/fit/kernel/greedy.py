@@ -1,7 +1,7 @@
 """Placing units one after another. For a lone unit this is exact."""
 
 from rackfit_server.fit.kernel import layout as at
-from rackfit_server.fit.kernel.jit import inline, leaf
+from rackfit_server.fit.kernel.jit import inline
 from rackfit_server.fit.kernel.layout import Ints, Table
 from rackfit_server.fit.kernel.room import next_node, option_at, record, room, slots_of, take
 
@@ -9,7 +9,7 @@ from rackfit_server.fit.kernel.room import next_node, option_at, record, room, s
 TOTAL, WALKED, TALLY_WIDTH = range(at.TIERS, at.TIERS + 3)
 
 
-@leaf
+@inline
 def place_in_turn(
     columns: Ints,
     start: int,

@@ -110,7 +110,7 @@ def _lacks_traits(columns: Ints, start: int, end: int, table: Table, units: Ints
     return False
 
 
-@leaf
+@inline
 def _try_orders(
     columns: Ints,
     start: int,
@@ -138,7 +138,7 @@ def _try_orders(
     return at.FULL if short_in_total(columns, start, end, table, units) else at.OPEN, at.BOUNDS, 0
 
 
-@leaf
+@inline
 def _refusal(
     columns: Ints,
     start: int,
@@ -152,7 +152,7 @@ def _refusal(
     """The gravest of the units' own causes."""
     worst = at.FRAGMENTED
     for unit in range(len(units)):
-        cause = diagnose(columns, start, end, table, units, unit, tally, seen, census)
+        cause = diagnose(columns, start, end, table, units, unit, tally, seen, census, False)
         if cause == 0:
             continue
         if cause in (code.REASON_CODE_GPUS_FILTERED, code.REASON_CODE_TOO_FEW_GPUS):
