@@ -1,5 +1,5 @@
 from rackfit_proto.akash.base.resources.v1beta4.resources_pb2 import Endpoint
-from rackfit_proto.rackfit.v1.cluster_pb2 import ClusterTerms
+from rackfit_proto.rackfit.v1.cluster_pb2 import ClusterTerms, Device, NodeDetail
 from rackfit_server import limits
 from tests.advice.cases import ask, supply_of
 from tests.support.build import A100, H100, T4, cluster, group, node, unit
@@ -41,3 +41,10 @@ def test_counts_stop_unproven_at_the_limit_on_replicas():
     replicas = advice.headroom[0].replicas
     assert (replicas.most, replicas.proven) == (limits.REPLICAS, False)
     assert (advice.copies.most, advice.copies.proven) == (limits.REPLICAS // 2, False)
+
+
+def test_copies_do_not_count_two_shares_of_one_card_as_two_gpus():
+    nodes = cluster(node("shared", gpu=(8, 3), cards=[T4] * 2), node("other", gpu=1))
+    devices = [Device(info=T4, slots=4), Device(info=T4, slots=4, used_slots=3)]
+    details = [NodeDetail(node="shared", devices=devices)]
+    assert copies(nodes, group(unit(gpu=2)), details=details) == (1, True)

@@ -4,10 +4,9 @@ Copies are separate deployments. Each picks its own SKUs and RDMA networks and l
 and its labels keep only its own replicas apart.
 """
 
-import numpy as np
-
 from rackfit_server import limits
 from rackfit_server.advice.trials import Most, Trials
+from rackfit_server.fit.check import draws, rows_of
 from rackfit_server.fit.engine import Decision, short_pools
 from rackfit_server.fit.group import Group, Unit
 from rackfit_server.fit.kernel import layout as at
@@ -66,12 +65,11 @@ def _in_batches(trials: Trials, group: Group, limit: int) -> int:
 
 def _occupy(supply: Supply, decision: Decision) -> None:
     """Take a placement out of a scratch supply's columns and pools."""
-    units, nodes, slots, replicas = np.array(decision.placed, np.int64).reshape(-1, 4).T
-    needs = np.array([unit.on_node() for unit in decision.group.units], np.int64)[units]
-    for amount in range(at.GPUS + 1):
-        rows = slots + at.FREE if amount == at.GPUS else np.full_like(slots, amount)
-        limited = supply.columns[rows, nodes] != at.UNLIMITED
-        np.subtract.at(supply.columns, (rows, nodes), needs[:, amount] * limited * replicas)
+    needs = [unit.on_node() for unit in decision.group.units]
+    for unit, node, slot, replicas in rows_of(decision.placed):
+        column = supply.columns[:, node]
+        for field, size, _ in draws(column.tolist(), slot, needs[unit]):
+            column[field] -= size * replicas
     supply.terms = supply.terms.less(decision.group.in_pools())
 
 
