@@ -47,6 +47,8 @@ def test_a_search_finishes_after_one_signal_and_is_cut_off_by_a_second():
     nodes, spec = hard_case(1, nodes=120)
     with running_server() as server, grpc.insecure_channel(server.address) as channel:
         stub = InventoryServiceStub(channel)
+        # Calls that wait for a connection are sent in any order, so make the connection first.
+        stub.Fit(rackfit.fit_request(cpu=1))
         short, long = (
             stub.Fit.future(
                 rackfit.FitRequest(cluster=nodes, group_spec=spec, budget={"seconds": seconds})
