@@ -3,6 +3,7 @@
 from rackfit._amounts import UNLIMITED, NodeUsage, Usage, node_usage, usage
 from rackfit._async_client import AsyncClient
 from rackfit._client import Client
+from rackfit._copies import clone
 from rackfit._errors import (
     AlreadyExistsError,
     DeadlineExceededError,
@@ -29,7 +30,7 @@ from rackfit._quantities import (
 from rackfit._replay import Change
 from rackfit._requests import AskOptions, FitOptions, fit_request
 from rackfit._settings import Tls
-from rackfit._snapshot import Snapshot, clone
+from rackfit._snapshot import Snapshot
 from rackfit._watch import Watch
 from rackfit_proto.akash.base.attributes.v1.attribute_pb2 import Attribute
 from rackfit_proto.akash.deployment.v1beta4.groupspec_pb2 import GroupSpec

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from rackfit._snapshot import Snapshot, clone
+from rackfit._copies import clone
+from rackfit._snapshot import Snapshot
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import Cluster, Node
 from rackfit_proto.rackfit.v1.cluster_pb2 import ClusterInfo, Header, NodeDetail
 from rackfit_proto.rackfit.v1.reservation_pb2 import Reservation

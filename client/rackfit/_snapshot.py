@@ -4,9 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
-
-from google.protobuf.message import Message
 
 from rackfit._amounts import (
     UNLIMITED,
@@ -18,19 +15,11 @@ from rackfit._amounts import (
     node_usage,
     usage,
 )
+from rackfit._copies import clone
 from rackfit._errors import NotFoundError
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import Cluster, Node
 from rackfit_proto.rackfit.v1.cluster_pb2 import Amounts, ClusterInfo, Header, NodeDetail
 from rackfit_proto.rackfit.v1.reservation_pb2 import Hold, Reservation
-
-M = TypeVar("M", bound=Message)
-
-
-def clone(message: M) -> M:
-    """A copy that shares nothing, and keeps absent, empty, zero and unknown fields as they are."""
-    copy = type(message)()
-    copy.CopyFrom(message)
-    return copy
 
 
 @dataclass(frozen=True)

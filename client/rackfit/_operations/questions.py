@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Any, Unpack, cast
 
 from rackfit._calls import BaseClient, Plan
+from rackfit._copies import clone
 from rackfit._errors import InvalidRequestError, RackfitError
 from rackfit._requests import Ask, AskOptions, FitOptions, build_fit, fill, names, search_time
-from rackfit._snapshot import clone
 from rackfit._status import from_code
 from rackfit_proto.rackfit.v1 import service_pb2 as api
 from rackfit_proto.rackfit.v1.advice_pb2 import NodePool

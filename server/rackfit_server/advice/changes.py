@@ -11,7 +11,7 @@ from rackfit_proto.akash.deployment.v1beta4.groupspec_pb2 import GroupSpec
 from rackfit_proto.rackfit.v1 import advice_pb2 as kinds
 from rackfit_proto.rackfit.v1.advice_pb2 import SuggestionKind
 from rackfit_server.fit import wording
-from rackfit_server.fit.group import EPHEMERAL, FABRIC_PINS, LABEL_KEYS, RAM, Group, Unit
+from rackfit_server.fit.group import EPHEMERAL, FABRIC_PINS, RAM, RDMA_KEYS, Group, Unit
 from rackfit_server.fit.hosts import Host
 from rackfit_server.fit.kernel import layout
 from rackfit_server.fit.wording import listed, plural
@@ -205,7 +205,7 @@ class Swaps:
 def _set_gpu(indices: Sequence[int], sku: Sku, spec: GroupSpec) -> None:
     for index in indices:
         attributes = spec.resources[index].resource.gpu.attributes
-        kept = [(a.key, a.value) for a in attributes if a.key in ("rdma", *LABEL_KEYS)]
+        kept = [(a.key, a.value) for a in attributes if a.key in RDMA_KEYS]
         _rewrite(attributes, [*kept, (sku.key(), "true")])
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, product
 from typing import NamedTuple
 
-from rackfit_proto.akash.deployment.v1beta4.groupspec_pb2 import GroupSpec
+from rackfit._copies import clone
 from rackfit_proto.rackfit.v1 import advice_pb2 as kinds
 from rackfit_proto.rackfit.v1.advice_pb2 import Suggestion
 from rackfit_proto.rackfit.v1.fit_pb2 import VERDICT_UNDECIDED
@@ -79,8 +79,7 @@ class _Search:
         ]
 
     def changed(self, changes: Iterable[Change]) -> Group:
-        spec = GroupSpec()
-        spec.CopyFrom(self._group.spec)
+        spec = clone(self._group.spec)
         for change in changes:
             change.edit(spec)
         return read_group(spec, self._group.units[0].selector.tolerances)

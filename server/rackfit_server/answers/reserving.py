@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from rackfit._copies import clone
 from rackfit._errors import (
     AlreadyExistsError,
     InvalidRequestError,
@@ -28,7 +29,6 @@ from rackfit_server.fit.group import Group
 from rackfit_server.fit.report import report, report_out_of_time
 from rackfit_server.fit.supply import Supply
 from rackfit_server.inventory.checks import check_name
-from rackfit_server.state.book import copy_of
 from rackfit_server.state.cluster import ClusterState
 from rackfit_server.state.clusters import Clusters
 from rackfit_server.state.edits import Edit
@@ -157,7 +157,7 @@ class Reserving:
         async def plan(_: ClusterState) -> Edit:
             state = self._clusters.get(name)
             shown.CopyFrom(live_reservation(state, key))
-            amended = copy_of(state.book.stored[key])
+            amended = clone(state.book.stored[key])
             change(amended)
             return Edit(reservations={key: amended} if amended != state.book.stored[key] else {})
 

@@ -19,7 +19,7 @@ from rackfit_server.fit.fleet import Fleet, Roster
 from rackfit_server.fit.group import Group
 from rackfit_server.fit.kernel import layout
 from rackfit_server.fit.kernel.layout import Ints
-from rackfit_server.fit.report import report_out_of_time, report_stale
+from rackfit_server.fit.report import report_stale
 from rackfit_server.fit.supply import Supply
 from rackfit_server.state.clusters import Clusters
 
@@ -59,14 +59,10 @@ class Screening:
             if state.stale:
                 for group, fit in zip(ask.groups, fits, strict=True):
                     report_stale(fit, group, state.why_stale())
-            elif supplies is None:
-                for group, fit in zip(ask.groups, fits, strict=True):
-                    report_out_of_time(fit, group)
             else:
                 rest = ask._replace(budget=max(stop - time.monotonic(), 0))
-                await self._fitting.judge(
-                    supplies.get(state.name) or state.supply, rest, deadline, fits
-                )
+                supply = None if supplies is None else supplies.get(state.name) or state.supply
+                await self._fitting.judge(supply, rest, deadline, fits)
         return response
 
     async def _one_pass(
@@ -107,20 +103,19 @@ class Screening:
                 supply = supplies.get(names[place]) or self._clusters.listed[names[place]].supply
                 cases.append((group, found, place, supply.copy()))
 
-        def search() -> bool:
+        def search() -> None:
             # Twice, so that time which easy clusters leave goes to the hard ones before them.
             for _ in range(2):
                 left = [case for case in cases if case[1][case[2]] == layout.OPEN]
                 for index, (group, found, place, supply) in enumerate(left):
                     if time.monotonic() > stop:
-                        return False
+                        return
                     verdict = decide(supply, group, share_of(stop, len(left) - index)).verdict
                     if verdict == fit_pb2.VERDICT_NO_FIT:
                         found[place] = layout.FRAGMENTED
                     elif verdict == fit_pb2.VERDICT_FITS:
                         unknown = supply.terms.usage_unknown
                         found[place] = outcome.USAGE_UNKNOWN if unknown else layout.FITS
-            return True
 
         if cases:
             await self._workers.search(search, deadline, stop)

@@ -14,8 +14,6 @@ from rackfit_server.sources.kubernetes.settings import KubernetesSettings
 from rackfit_server.sources.peers import PeerSettings
 from rackfit_server.store.settings import EtcdSettings
 
-DEFAULT_CLUSTER = "default"
-
 _MOST_SEARCHES = 256
 _MOST_STALE_SECONDS = 30 * 86400
 

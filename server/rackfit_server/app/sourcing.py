@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from rackfit._errors import FailedPreconditionError, InvalidRequestError
 from rackfit_proto.rackfit.v1 import cluster_pb2 as pb
-from rackfit_server.app.settings import DEFAULT_CLUSTER, ClusterSettings, Settings
+from rackfit_server.app.settings import ClusterSettings, Settings
 from rackfit_server.app.supervision import Supervisor
 from rackfit_server.inventory.feed import Feed, Source
-from rackfit_server.inventory.model import Inventory, NodeUpdate
+from rackfit_server.inventory.model import DEFAULT_CLUSTER, Inventory, NodeUpdate
 from rackfit_server.sources.agents import AgentHub
 from rackfit_server.sources.files import FileSource
 from rackfit_server.sources.host import HostSource

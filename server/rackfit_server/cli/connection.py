@@ -10,12 +10,10 @@ from typing import Any
 import click
 
 import rackfit
-from rackfit._errors import InvalidRequestError
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 _DEFAULT_SERVER = "127.0.0.1:8081"
-_TOKEN_BYTES = 2**16
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -56,12 +54,9 @@ class Connection:
     def _token(self) -> str | None:
         if self.token_file is None:
             return os.environ.get("RACKFIT_TOKEN")
-        from rackfit_server.formats.documents import read_text
+        from rackfit_server.formats.documents import read_token
 
-        token = read_text(self.token_file, _TOKEN_BYTES).strip()
-        if not token:
-            raise InvalidRequestError.at(str(self.token_file), "holds no token")
-        return token
+        return read_token(self.token_file)
 
 
 def bundle(name: str, kind: type[Any], *options: Decorator) -> Decorator:

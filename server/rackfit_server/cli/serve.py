@@ -13,6 +13,7 @@ import click
 
 from rackfit_server.cli.options.files import assume_empty_option, name_and_path
 from rackfit_server.cli.options.times import Seconds
+from rackfit_server.inventory.model import DEFAULT_CLUSTER
 
 if TYPE_CHECKING:
     from rackfit_server.app.addresses import Address
@@ -131,7 +132,7 @@ def serve(
 def _sources(
     inventory: tuple[str, ...], kubernetes: bool, kubeconfig: Path | None, follow: tuple[str, ...]
 ) -> Iterator[tuple[str, "ClusterSettings"]]:
-    from rackfit_server.app.settings import DEFAULT_CLUSTER, ClusterSettings
+    from rackfit_server.app.settings import ClusterSettings
     from rackfit_server.sources.kubernetes.settings import KubernetesSettings
     from rackfit_server.sources.peers import PeerSettings
 
@@ -171,7 +172,7 @@ class _Announcer:
         request: dict[str, Any] = {"demand": {"units": [{"cpu": "1", "memory": "1Gi"}]}}
         if len(names) > 1:
             yield [program, "clusters", *server]
-            if "default" not in names:
+            if DEFAULT_CLUSTER not in names:
                 server += ["--cluster", names[0]]
                 request["cluster_name"] = names[0]
         yield [*grpcurl, "-d", json.dumps(request), address, "rackfit.v1.InventoryService/Fit"]

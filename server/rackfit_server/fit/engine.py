@@ -81,7 +81,7 @@ def recheck(decision: Decision, decided_on: Supply, now: Supply) -> tuple[Decisi
         if slot and part.nodes[index].host.skus != then.host.skus:
             return None
         placed += (unit, index, slot, replicas)
-    fields = np.array(unit_fields(group.units, part.traits)).reshape(len(group.units), -1)
+    fields = unit_rows(group.units, part.traits)
     allowed = meets_requirements(now.terms, group) and not short_pools(now.terms, group)
     return (
         (decision._replace(placed=placed), part)
@@ -112,6 +112,11 @@ def short_pools(terms: Terms, group: Group) -> dict[str, int]:
     return needs and {
         name: need for name, need in needs.items() if terms.pools.get(name, -1) < need
     }
+
+
+def unit_rows(units: Sequence[Unit], traits: Traits) -> layout.Ints:
+    """`unit_fields`, as `units[unit, field]`."""
+    return np.array(unit_fields(units, traits), np.int64).reshape(len(units), -1)
 
 
 def unit_fields(units: Sequence[Unit], traits: Traits) -> list[int]:

@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from rackfit._quantities import approximate_bytes
 from rackfit_proto.rackfit.v1 import fit_pb2 as code
 from rackfit_proto.rackfit.v1.fit_pb2 import GroupFit, Reason, ReasonCode
 from rackfit_server.fit import wording
-from rackfit_server.fit.engine import Decision, decide, short_pools, unit_fields
+from rackfit_server.fit.engine import Decision, decide, short_pools, unit_rows
 from rackfit_server.fit.group import Group, Unit
 from rackfit_server.fit.kernel import diagnosis, layout
 from rackfit_server.fit.kernel.diagnosis import take_census
@@ -25,9 +23,7 @@ def add_reasons(fit: GroupFit, supply: Supply, decision: Decision) -> None:
     group = decision.group
     _requirements(fit, supply, group)
     missing = _pools(fit, supply, group)
-    fields = np.array(unit_fields(group.units, supply.traits), np.int64).reshape(
-        len(group.units), -1
-    )
+    fields = unit_rows(group.units, supply.traits)
     for index, unit in sorted(enumerate(group.units), key=lambda entry: entry[1].id):
         cause, rows = take_census(
             supply.columns, len(supply.nodes), supply.traits.table, fields, index

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from rackfit._copies import clone
 from rackfit_proto.rackfit.v1.advice_pb2 import NodePool
 from rackfit_server.formats.fields import Fields
 from rackfit_server.formats.keys import fold
@@ -72,8 +73,7 @@ def read_manifests(documents: Sequence[Any], cluster_name: str | None) -> list[E
 
 
 def _copies_of(pool: NodePool, times: int) -> NodePool:
-    whole = NodePool()
-    whole.CopyFrom(pool)
+    whole = clone(pool)
     whole.min_nodes, whole.max_nodes = pool.min_nodes * times, pool.max_nodes * times
     return whole
 

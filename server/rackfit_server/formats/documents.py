@@ -20,6 +20,7 @@ YAML_LIMITS = yaml_tree.Limits(characters=128 * 2**20, depth=DEPTH, aliased=32 *
 
 _FLOW_YAML_CHARACTERS = 4 * 2**20
 _SHARED_OBJECTS = 100_000
+_TOKEN_BYTES = 2**16
 # `cat a.json b.json` leaves the second file's byte order mark in the middle.
 _GAP = re.compile(r"[\s\ufeff]*")
 _JSON_START = re.compile(r"[\s\ufeff]*[{\[]")
@@ -73,6 +74,14 @@ def read_text(path: str | Path, limit: int = limits.FILE_BYTES) -> str:
         raise InvalidRequestError.at(
             f"{name}:{line}", "not UTF-8 text; unpack it or save it as UTF-8"
         ) from None
+
+
+def read_token(path: Path) -> str:
+    """The one bearer token that a file holds."""
+    token = read_text(path, _TOKEN_BYTES).strip()
+    if not token:
+        raise InvalidRequestError.at(str(path), "holds no token")
+    return token
 
 
 def is_json(text: str) -> bool:

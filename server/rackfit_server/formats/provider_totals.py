@@ -9,7 +9,7 @@ from rackfit_proto.akash.inventory.v1.inventory_pb2 import Cluster, Node, Resour
 from rackfit_server.formats import values
 from rackfit_server.formats.keys import fold, resembling, unknown_key
 from rackfit_server.formats.values import BadValueError, expected
-from rackfit_server.inventory.model import Inventory
+from rackfit_server.inventory.model import Inventory, pool_class
 
 AMOUNTS = ("cpu", "memory", "storage_ephemeral", "gpu")
 _WRAP = 2**64
@@ -43,7 +43,7 @@ def from_status_page(document: Any) -> Inventory:
 
 
 def _finished(cluster: Cluster, notes: list[str]) -> Inventory:
-    if classes := [getattr(pool.info, "class") for pool in cluster.storage]:
+    if classes := [pool_class(pool) for pool in cluster.storage]:
         notes.append("The file does not say which nodes mount which pools; all are taken to.")
         for node in cluster.nodes:
             node.capabilities.storage_classes.extend(classes)

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from rackfit._copies import clone
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import Cluster, Node, Storage
 from rackfit_proto.akash.provider.v1.status_pb2 import Status
 from rackfit_proto.rackfit.v1.cluster_pb2 import ClusterTerms, NodeDetail
+
+DEFAULT_CLUSTER = "default"
 
 
 @dataclass(frozen=True)
@@ -23,8 +26,7 @@ class Inventory:
     @classmethod
     def from_status(cls, status: Status) -> "Inventory":
         inventory = status.cluster.inventory
-        rest = Status()
-        rest.CopyFrom(status)
+        rest = clone(status)
         rest.cluster.inventory.ClearField("cluster")
         terms = None
         if inventory.HasField("leased_ip"):

@@ -10,9 +10,9 @@ from rackfit_proto.rackfit.v1.cluster_pb2 import NodeDetail
 from rackfit_server.answers.asks import compiled_sdl, seconds
 from rackfit_server.answers.desk import Desk
 from rackfit_server.answers.reserving import live_reservation
-from rackfit_server.inventory.model import Inventory, NodeUpdate
+from rackfit_server.inventory.model import DEFAULT_CLUSTER, Inventory, NodeUpdate
 from rackfit_server.rpc.calls import Context, deadline, watching
-from rackfit_server.state.clusters import DEFAULT, Clusters
+from rackfit_server.state.clusters import Clusters
 from rackfit_server.views import pages
 from rackfit_server.views.watch import watch
 
@@ -51,7 +51,7 @@ class InventoryServicer:
         return pb.DeleteClusterResponse()
 
     async def ReportNode(self, request: pb.ReportNodeRequest, _: Context) -> pb.ReportNodeResponse:
-        name = request.cluster_name or DEFAULT
+        name = request.cluster_name or DEFAULT_CLUSTER
         response = pb.ReportNodeResponse()
         trusted = await self._report_node(name, request.node, request.detail)
         response.stale_after.FromTimedelta(timedelta(seconds=trusted))

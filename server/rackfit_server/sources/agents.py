@@ -12,7 +12,7 @@ from rackfit_proto.akash.inventory.v1.inventory_pb2 import Cluster, Node
 from rackfit_proto.rackfit.v1.cluster_pb2 import OUT_OF_SERVICE_CAUSE_STALE, NodeDetail
 from rackfit_server.inventory.checks import check_inventory
 from rackfit_server.inventory.feed import Feed
-from rackfit_server.inventory.model import Inventory, NodeUpdate
+from rackfit_server.inventory.model import DEFAULT_CLUSTER, Inventory, NodeUpdate
 
 Enricher = Callable[[Node, NodeDetail | None], bool]
 
@@ -37,7 +37,7 @@ class AgentHub:
 
     async def report(self, cluster_name: str, node: Node, detail: NodeDetail | None) -> float:
         """Take one report, and return for how many seconds it is trusted."""
-        name = cluster_name or "default"
+        name = cluster_name or DEFAULT_CLUSTER
         report = _checked(node, detail, self._clock())
         if name in self._enrichers:
             self._enrichers[name](report.node, report.detail)

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping
 
 from rackfit._amounts import held_amounts, held_in_pools
+from rackfit._copies import clone
 from rackfit_proto.rackfit.v1 import reservation_pb2 as pb
 from rackfit_proto.rackfit.v1.cluster_pb2 import Claim
 from rackfit_proto.rackfit.v1.reservation_pb2 import Hold, Reservation
@@ -115,9 +116,8 @@ class Book:
                 Claim(reservation_id=key, unit_id=unit_id, pod=pod, node=node)
             )
         for key in by_reservation.keys() & self.stored.keys() - settled.keys():
-            if (amended := _with_ended(self.stored[key], by_reservation[key])) is not self.stored[
-                key
-            ]:
+            amended = _with_ended(self.stored[key], by_reservation[key])
+            if amended is not self.stored[key]:
                 settled[key] = amended
         return settled
 
@@ -152,12 +152,6 @@ def _moved(totals: list[int], sign: int, holds: Iterable[Hold]) -> list[int]:
     ]
 
 
-def copy_of(reservation: Reservation) -> Reservation:
-    twin = Reservation()
-    twin.CopyFrom(reservation)
-    return twin
-
-
 def _with_ended(reservation: Reservation, claims: Iterable[Claim]) -> Reservation:
     """The same object if none is new. A unit keeps no more of them than it has replicas."""
     room: Counter[int] = Counter()
@@ -168,7 +162,7 @@ def _with_ended(reservation: Reservation, claims: Iterable[Claim]) -> Reservatio
     for claim in claims:
         if claim.pod not in known and room[claim.unit_id] > 0:
             room[claim.unit_id] -= 1
-            amended = copy_of(amended) if amended is reservation else amended
+            amended = clone(amended) if amended is reservation else amended
             amended.ended_claims.append(claim)
     return amended
 
@@ -178,7 +172,7 @@ def _now(
 ) -> Reservation:
     if not (seen or stored.ended_claims) and all(hold.node in nodes for hold in stored.holds):
         return stored
-    reservation = copy_of(stored)
+    reservation = clone(stored)
     pods = {(claim.unit_id, claim.pod): claim.node for claim in stored.ended_claims}
     pods |= {(claim.unit_id, claim.pod): node for claim, node in seen}
     waiting = Counter((unit_id, node) for (unit_id, _), node in pods.items())

@@ -10,7 +10,7 @@ from rackfit_proto.rackfit.v1.cluster_pb2 import SOURCE_KIND_PUSHED, ClusterInfo
 from rackfit_server.fit.supply import Supply
 from rackfit_server.fit.terms import Terms, read_terms
 from rackfit_server.state.book import Book
-from rackfit_server.state.edits import Edit, NodeEntry
+from rackfit_server.state.edits import Edit, NodeEntry, last_position
 from rackfit_server.state.history import Change, History
 
 T = TypeVar("T")
@@ -30,7 +30,6 @@ class ClusterState:
         self.book = Book()
         self.supply = Supply((), Terms())
         self.history = History()
-        self.stale = False
         self.deleted = False
         self.changed = asyncio.Event()
         """Set for a moment at each change."""
@@ -40,6 +39,10 @@ class ClusterState:
     @property
     def pushed(self) -> bool:
         return self.info.source.kind == SOURCE_KIND_PUSHED
+
+    @property
+    def stale(self) -> bool:
+        return self.info.source.stale
 
     def header(self) -> Header:
         return Header(cluster_name=self.name, epoch=self.epoch, revision=self.revision)
@@ -70,7 +73,7 @@ class ClusterState:
             reserved_nodes |= self.book.refresh(key, self.nodes)
         info_changed = edit.info is not None and _less_source(edit.info) != _less_source(self.info)
         if edit.info is not None:
-            self.info, self.stale = edit.info, edit.info.source.stale
+            self.info = edit.info
         if edit.shared is not None:
             self.shared = edit.shared
         if edit.status is not None:
@@ -111,7 +114,7 @@ class ClusterState:
         nodes, affected, reordered = self.nodes, set(), False
         for name in edit.removed:
             affected |= self.book.note(name, nodes.pop(name), None)
-        last = nodes[next(reversed(nodes))].position if nodes else -1
+        last = last_position(nodes)
         for entry in sorted(edit.nodes, key=_position):
             name = entry.supply.name
             old = nodes.get(name)

@@ -30,7 +30,7 @@ from rackfit_server import limits
 from rackfit_server.fit.wording import listed
 from rackfit_server.inventory.checks import check_name, check_terms
 from rackfit_server.inventory.feed import Feed
-from rackfit_server.inventory.model import Inventory, NodeUpdate
+from rackfit_server.inventory.model import DEFAULT_CLUSTER, Inventory, NodeUpdate
 from rackfit_server.state import intake, records
 from rackfit_server.state.cluster import ClusterState
 from rackfit_server.state.edits import Edit
@@ -41,7 +41,6 @@ from rackfit_server.store.contract import Commit, Store
 
 log = logging.getLogger(__name__)
 
-DEFAULT = "default"
 _HOUSEKEEPING_SECONDS = 0.1
 
 Plan = Callable[[ClusterState], Awaitable[Edit | Commit]]
@@ -70,7 +69,7 @@ class Clusters:
     def get(self, name: str) -> ClusterState:
         """The named cluster. With no name: `default`, else the only one."""
         self.check_in_contact()
-        if state := self.listed.get(name or DEFAULT):
+        if state := self.listed.get(name or DEFAULT_CLUSTER):
             return state
         if not name and len(self.listed) == 1:
             return next(iter(self.listed.values()))
@@ -119,7 +118,7 @@ class Clusters:
         return feed
 
     async def push(self, name: str, given: Inventory | NodeUpdate) -> Header:
-        name = check_name(name or DEFAULT, "cluster_name")
+        name = check_name(name or DEFAULT_CLUSTER, "cluster_name")
         whole, earlier = isinstance(given, Inventory), intake.Reading()
 
         async def plan(state: ClusterState) -> Edit:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from rackfit._copies import clone
 from rackfit._errors import InvalidRequestError
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import Cluster, Node, Storage
 from rackfit_proto.rackfit.v1.cluster_pb2 import ClusterInfo, NodeDetail
@@ -95,9 +96,13 @@ def updating(current: dict[str, NodeEntry], shared: bytes, update: NodeUpdate) -
     return edit
 
 
+def last_position(nodes: dict[str, NodeEntry]) -> int:
+    return nodes[next(reversed(nodes))].position if nodes else -1
+
+
 def _positions(current: dict[str, NodeEntry], names: Iterable[str]) -> list[int]:
     """A known node keeps its place, and a new one goes last."""
-    last = current[next(reversed(current))].position if current else -1
+    last = last_position(current)
     return [current[name].position if name in current else (last := last + 1) for name in names]
 
 
@@ -120,8 +125,7 @@ def _changed(current: dict[str, NodeEntry], entries: Iterable[NodeEntry]) -> lis
 
 def _shared(cluster: Cluster, pools: Sequence[Storage] | None, old: bytes) -> bytes | None:
     # A whole copy, since that is the only way to keep unknown fields.
-    rest = Cluster()
-    rest.CopyFrom(cluster)
+    rest = clone(cluster)
     del rest.nodes[:]
     if pools is not None:
         del rest.storage[:]

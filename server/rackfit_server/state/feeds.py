@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 from collections.abc import Callable
 
+from rackfit._copies import clone
 from rackfit_proto.rackfit.v1.cluster_pb2 import ClusterInfo, ClusterTerms, Source
 from rackfit_server.inventory.model import Inventory, NodeUpdate
 from rackfit_server.state import intake
@@ -48,7 +49,7 @@ class ClusterFeed:
         await self._take(update)
 
     def lost(self, error: str) -> None:
-        info = self._info()
+        info = clone(self._state.info)
         info.source.last_error = _printable(error)
         if not info.source.HasField("lost_time"):
             info.source.lost_time.GetCurrentTime()
@@ -57,7 +58,7 @@ class ClusterFeed:
         self._set(info)
 
     def refused(self, error: str) -> None:
-        info = self._info()
+        info = clone(self._state.info)
         info.source.last_error = _printable(error)
         self._set(info)
 
@@ -70,14 +71,9 @@ class ClusterFeed:
                 self._apply(edit)
 
     def _turn_stale(self) -> None:
-        info = self._info()
+        info = clone(self._state.info)
         info.source.stale = True
         self._set(info)
-
-    def _info(self) -> ClusterInfo:
-        info = ClusterInfo()
-        info.CopyFrom(self._state.info)
-        return info
 
     def _set(self, info: ClusterInfo) -> None:
         if info != self._state.info and not self.retired:

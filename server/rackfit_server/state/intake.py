@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from rackfit._copies import clone
 from rackfit_proto.rackfit.v1.cluster_pb2 import ClusterInfo, Source
 from rackfit_server.inventory.model import Inventory, NodeUpdate
 from rackfit_server.state.cluster import ClusterState
@@ -47,8 +48,7 @@ async def read(
         status = given.status.SerializeToString(deterministic=True) if given.status else b""
         edit.status = status if status != state.status else None
     else:
-        info = ClusterInfo()
-        info.CopyFrom(state.info)
+        info = clone(state.info)
         if given.notes is not None:
             info.notes[:] = given.notes
     before = state.info.source

@@ -11,8 +11,9 @@ from rackfit._errors import NotFoundError, UnavailableError
 from rackfit_proto.rackfit.v1 import service_pb2 as pb
 from rackfit_server import limits
 from rackfit_server.inventory.checks import check_name
+from rackfit_server.inventory.model import DEFAULT_CLUSTER
 from rackfit_server.state.cluster import ClusterState
-from rackfit_server.state.clusters import DEFAULT, Clusters
+from rackfit_server.state.clusters import Clusters
 from rackfit_server.state.edits import Edit, NodeEntry
 from rackfit_server.state.encoding import embed, unembed
 from rackfit_server.state.history import Change
@@ -62,7 +63,7 @@ def _check_store(clusters: Clusters) -> None:
 
 async def _catch_up_with_reader(clusters: Clusters, request: pb.WatchRequest) -> None:
     """A reader may come from a replica that is ahead, and must not be taken back in time."""
-    name = request.cluster_name or DEFAULT
+    name = request.cluster_name or DEFAULT_CLUSTER
     with suppress(NotFoundError):
         state = clusters.get(request.cluster_name)
         if _has_seen(state, request):

@@ -9,7 +9,7 @@ from rackfit import Snapshot
 from rackfit._errors import NotFoundError
 from rackfit_proto.rackfit.v1.cluster_pb2 import SOURCE_KIND_FILE, ClusterInfo, Header, Source
 from rackfit_server.cli.connection import Connection, bundle
-from rackfit_server.inventory.model import Inventory
+from rackfit_server.inventory.model import DEFAULT_CLUSTER, Inventory
 
 assume_empty_option = click.option(
     "--assume-empty", is_flag=True, help="Read a Kubernetes dump with no pods as idle nodes."
@@ -40,7 +40,7 @@ class Files:
         paths = self.paths(connection)
         if not paths:
             return None
-        name = connection.cluster or (next(iter(paths)) if len(paths) == 1 else "default")
+        name = connection.cluster or (next(iter(paths)) if len(paths) == 1 else DEFAULT_CLUSTER)
         if name not in paths:
             raise NotFoundError(
                 f"no --inventory feeds the cluster {name!r}; --cluster can be {', '.join(paths)}"
@@ -51,7 +51,7 @@ class Files:
 def name_and_path(text: str) -> tuple[str, str]:
     name, equals, path = text.partition("=")
     if not equals or not name or "/" in name or os.path.exists(text):  # noqa: PTH110
-        name, path = "default", text
+        name, path = DEFAULT_CLUSTER, text
     if not path:
         raise click.UsageError(f"--inventory {text!r} names no file")
     return name, path

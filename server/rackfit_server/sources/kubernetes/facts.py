@@ -8,10 +8,11 @@ from rackfit_proto.rackfit.v1.cluster_pb2 import (
     OUT_OF_SERVICE_CAUSE_NOT_READY,
     OutOfService,
 )
+from rackfit_server.inventory.checks import TAINT_EFFECTS
 from rackfit_server.sources.kubernetes import hami
 from rackfit_server.sources.kubernetes.objects import Node, Taint, amounts
 
-_EFFECTS = {effect.lower(): effect for effect in ("NoSchedule", "NoExecute", "PreferNoSchedule")}
+_EFFECTS = {effect.lower(): effect for effect in TAINT_EFFECTS}
 
 
 class NodeFacts(NamedTuple):

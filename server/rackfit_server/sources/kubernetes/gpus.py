@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 
+from rackfit._copies import clone
 from rackfit._quantities import MAX_AMOUNT
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import GPUInfo
 from rackfit_proto.rackfit.v1.cluster_pb2 import Device
@@ -71,7 +72,7 @@ class NodeGpus:
     def devices(self, used: Counter[Resource]) -> list[Device]:
         devices = []
         for group in self._groups:
-            copies = [Device.FromString(device.SerializeToString()) for device in group.devices]
+            copies = [clone(device) for device in group.devices]
             if copies and group.hami_cards:
                 _mark_shares(copies, group.hami_cards, used)
             elif copies and group.interchangeable:

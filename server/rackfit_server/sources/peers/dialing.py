@@ -8,11 +8,10 @@ import grpc
 from rackfit._errors import InvalidRequestError
 from rackfit._settings import Metadata, channel_options, header, is_local
 from rackfit_server import limits
-from rackfit_server.formats.documents import read_text
+from rackfit_server.formats.documents import read_token
 from rackfit_server.sources.peers.settings import PeerSettings
 from rackfit_server.sources.peers.tls import PeerTls
 
-_TOKEN_BYTES = 2**16
 _PING_TIMEOUT_SECONDS = 20
 
 
@@ -55,7 +54,5 @@ def _bearer(settings: PeerSettings) -> Metadata:
         return ()
     if not settings.uses_tls and not is_local(settings.target):
         raise InvalidRequestError.at("token_file", "needs TLS, unless the peer is on loopback")
-    token = read_text(settings.token_file, _TOKEN_BYTES).strip()
-    if not token:
-        raise InvalidRequestError.at(str(settings.token_file), "holds no token")
+    token = read_token(settings.token_file)
     return header("authorization", token, f"the token in {settings.token_file}", "Bearer ")
