@@ -324,6 +324,33 @@ def test_malformed_groups_are_refused_by_field(spec, field):
     assert [violation.field for violation in refusal.value.violations] == [f"group_spec.{field}"]
 
 
+def with_cpu_key(key):
+    return changed(group(unit()), lambda last: last.resource.cpu.attributes.add(key=key))
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        *(
+            (group(unit(gpu=1, **{key: "true"})), f"unknown key {key!r}; {hint}")
+            for key, hint in {
+                "RDMA": "did you mean 'rdma'?",
+                "rdma-group": "did you mean 'rdma_group'?",
+                "Interconnect/Group": "did you mean 'interconnect/group'?",
+                "h100": "expected vendor/V/model/M, rdma, rdma_group, interconnect/group",
+            }.items()
+        ),
+        (volume(persistent="true", Class="a"), "unknown key 'Class'; did you mean 'class'?"),
+        (volume(Persistent="true"), "unknown key 'Persistent'; did you mean 'persistent'?"),
+        (with_cpu_key("ARCH"), "unknown key 'ARCH'; did you mean 'arch'?"),
+    ],
+)
+def test_a_misspelt_attribute_key_is_called_that(spec, cause):
+    with pytest.raises(InvalidRequestError) as refusal:
+        fit(cluster(node("a")), spec)
+    assert refusal.value.violations[0].description == cause
+
+
 @pytest.mark.parametrize(
     ("given", "field"),
     [

@@ -1,11 +1,13 @@
 """Checking a GroupSpec, and reading it into pod sets."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from rackfit_common import limits
 from rackfit_common.errors import InvalidRequestError
+from rackfit_common.free.skus import SEGMENTS
 from rackfit_common.quantities import MAX_AMOUNT
+from rackfit_common.reading.keys import fold, unknown_key
 from rackfit_proto.akash.base.attributes.v1.attribute_pb2 import Attribute
 from rackfit_proto.akash.base.resources.v1beta4.resources_pb2 import GPU, Endpoint, Storage
 from rackfit_proto.akash.deployment.v1beta4.groupspec_pb2 import GroupSpec, ResourceUnit
@@ -129,6 +131,7 @@ def _read_unit(
     if cpu.attributes:
         if cpu.ByteSize() > limits.TEXT_LENGTH:
             raise _Fault("resource.cpu.attributes", TOO_LONG)
+        _check_spelling("resource.cpu.attributes", cpu.attributes, CPU_KEYS)
         cpu_facts = frozenset(cpu_fact(a.key, a.value) for a in cpu.attributes if a.key in CPU_KEYS)
         if "arch" not in dict(cpu_facts):
             cpu_facts |= usual_cpu
@@ -241,6 +244,8 @@ def _read_gpu_attributes(attributes: Sequence[Attribute]) -> tuple[tuple[Sku, ..
                 if not value or label not in ("", value):
                     raise InvalidRequestError(f"{key!r} needs one name, and not an empty one")
                 rdma, label = rdma or key == "interconnect/group", value
+            elif fold(key.partition("/")[0]) not in SEGMENTS:
+                raise InvalidRequestError(unknown_key(key, ("vendor/V/model/M", *RDMA_KEYS)))
             else:
                 alternatives += (parse_gpu_key(key),)
                 if value != "true" and not _is_true(value):
@@ -259,6 +264,7 @@ def _read_volume(encoded: bytes) -> tuple[str, int]:
 
 
 def _volume_source(attributes: Sequence[Attribute]) -> str:
+    _check_spelling("attributes", attributes, ("class", "persistent"))
     given = {attribute.key: attribute.value for attribute in attributes}
     name = given.get("class", "").strip()
     if not _is_true(given.get("persistent", "")):
@@ -270,6 +276,13 @@ def _volume_source(attributes: Sequence[Attribute]) -> str:
     if len(name) > limits.TEXT_LENGTH:
         raise _Fault("attributes", TOO_LONG)
     return name
+
+
+def _check_spelling(field: str, attributes: Iterable[Attribute], keys: Sequence[str]) -> None:
+    """Other keys are passed over, but Akash would not take `Class` for `class`."""
+    for each in attributes:
+        if each.key not in keys and fold(each.key[:80]) in keys:
+            raise _Fault(field, unknown_key(each.key, keys))
 
 
 def _amount(digits: bytes, field: str) -> int:
