@@ -15,7 +15,7 @@ from rackfit_server.kubernetes.objects import CONTEXT_KINDS, Pod
 from rackfit_server.kubernetes.requests import pod_requests
 from rackfit_server.manifests.kinds import MAKERS
 from rackfit_server.model.rules import Toleration
-from tests.manifests.helpers import GPU, REQUIRED, cluster_of, node, read, thing
+from tests.manifests.helpers import GPU, REQUIRED, cluster_of, node, outcome, read, thing
 
 NAMESPACES, PODS = (150, 20) if os.environ.get("CI") else (25, 12)
 
@@ -196,7 +196,22 @@ def test_pods_are_admitted_and_filled_in_alike(kube):
                     Toleration(t.key, None if t.operator == "Exists" else t.value, t.effect)
                     for t in stored.tolerations
                 }
-    assert min(seen[outcome] for outcome in (201, 403, 422, "quota")) > 10, seen
+    assert min(seen[each] for each in (201, 403, 422, "quota")) > 10, seen
+
+
+def test_a_full_quota_stops_only_a_config_map_that_is_new(kube):
+    where, path = {"namespace": "full"}, "/api/v1/namespaces/full/configmaps"
+    old, new = (thing("ConfigMap", name, metadata=where) for name in ("old", "new"))
+    full = {"hard": {"configmaps": "1"}, "used": {"configmaps": "1"}}
+    quota = thing("ResourceQuota", spec={"hard": full["hard"]}, metadata=where, status=full)
+    kube.create(thing("Namespace", "full"), old, quota)
+    wait_for_its_caches(kube)
+    assert "exceeded quota" in kube.http.post(path, json=new).text
+    assert kube.http.put(f"{path}/old", json=old | {"data": {"a": "b"}}).is_success
+    reader = {"name": "c", "image": "app", "envFrom": [{"configMapRef": {"name": "new"}}]}
+    pod = thing("Pod", spec={"containers": [reader]}, metadata=where)
+    cluster = [node("a"), thing("Namespace", "full"), quota]
+    assert outcome([new, pod], cluster) == "UNDECIDED: FACT_UNKNOWN"
 
 
 def test_no_real_field_is_taken_for_a_slip(kube):

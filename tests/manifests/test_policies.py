@@ -74,6 +74,7 @@ def test_a_quota_counts_every_replica_beside_what_is_used():
         ("persistentvolumeclaims", 2, 1),
         ("disk.storageclass.storage.k8s.io/requests.storage", "20Gi", "19Gi"),
         ("count/statefulsets.apps", 1, 0),
+        ("count/controllerrevisions.apps", 1, 0),
         ("pods", 2, 1),
     ],
 )
@@ -81,6 +82,79 @@ def test_quotas_of_claims_and_objects(key, enough, too_little):
     assert outcome(stateful(2), [A, MADE, quota({key: enough})]) == ["a", "a"]
     assert outcome(stateful(2), [A, MADE, quota({key: too_little})]) == OVER
     assert outcome(stateful(2), [A, MADE, quota({key: 0}, scopes=["Terminating"])]) == ["a", "a"]
+
+
+def using(mounted=True, **fields):
+    mounts = [{"name": "v"}] * mounted
+    own = {key: fields.pop(key) for key in ("env", "envFrom") if key in fields}
+    return deployment(containers=[{"name": "c", "volumeMounts": mounts, **own}], **fields)
+
+
+def from_volume(**source):
+    return {"volumes": [{"name": "v", **source}]}
+
+
+CONFIG = from_volume(configMap={"name": "x"})
+UNKNOWN = "UNDECIDED: FACT_UNKNOWN"
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "reference"),
+    [
+        ("ConfigMap", "configmaps", CONFIG),
+        ("ConfigMap", "count/configmaps", {"envFrom": [{"configMapRef": {"name": "x"}}]}),
+        ("Secret", "secrets", from_volume(secret={"secretName": "x", "optional": False})),
+        ("Secret", "secrets", from_volume(projected={"sources": [{"secret": {"name": "x"}}]})),
+        ("Secret", "count/secrets", {"env": [{"valueFrom": {"secretKeyRef": {"name": "x"}}}]}),
+        ("ServiceAccount", "count/serviceaccounts", {"serviceAccountName": "x"}),
+    ],
+)
+def test_a_quota_of_objects_that_pods_wait_for(kind, key, reference):
+    manifest = [thing(kind), using(**reference)]
+    assert outcome(manifest, [A, quota({key: 3}, {key: 2})]) == ["a"]
+    assert outcome(manifest, [A, quota({key: 0})]) == OVER
+    # One of those in use may be the file's own, which can be applied again.
+    assert outcome(manifest, [A, quota({key: 2}, {key: 2})]) == UNKNOWN
+    assert outcome(manifest, [A, quota({key: 0}, {key: 1})]) == UNKNOWN
+
+
+def test_other_objects_count_only_where_they_can_stop_a_pod():
+    none = [A, quota({"configmaps": 0, "secrets": 0, "services": 0})]
+    config, elsewhere = thing("ConfigMap"), thing("ConfigMap", metadata={"namespace": "other"})
+    optional = from_volume(configMap={"name": "x", "optional": True})
+    assert outcome([config, thing("Service"), deployment()], none) == ["a"]
+    assert outcome([config, using(**optional)], none) == ["a"]
+    assert outcome([config, using(mounted=False, **CONFIG)], none) == ["a"]
+    assert outcome([elsewhere, using(**CONFIG)], none) == ["a"]
+    assert outcome([thing("Secret"), using(imagePullSecrets=[{"name": "x"}])], none) == UNKNOWN
+    one = [A, quota({"configmaps": 1})]
+    assert outcome([config, using(**CONFIG), using(name="b", **CONFIG)], one) == ["a", "a"]
+    assert "needs up to 2 of configmaps" in why(
+        [thing("ConfigMap", "first"), config, using(**CONFIG)], one
+    )
+    assert verdict(judge([config, using(**CONFIG)], holding([config, using(**CONFIG)], one))) == (
+        "UNDECIDED"
+    )
+
+
+def test_objects_that_a_controller_makes_before_any_pod():
+    pods = {"template": template()}
+    for manifest in (
+        thing("JobSet", spec={"replicatedJobs": [{"name": "j", "template": {"spec": pods}}]}),
+        thing("RayCluster", spec={"headGroupSpec": pods}),
+        thing("MPIJob", spec={"mpiReplicaSpecs": {"Launcher": pods}})
+        | {"apiVersion": "kubeflow.org/v2beta1"},
+    ):
+        assert outcome(manifest, [A, quota({"services": 1})]) == ["a"]
+        assert outcome([manifest, thing("Service")], [A, quota({"services": 1})]) == UNKNOWN
+    copies = thing("ReplicationController", spec=pods)
+    assert outcome(copies, [A, quota({"replicationcontrollers": 0})]) == OVER
+
+
+def test_a_role_cannot_be_named_like_a_path():
+    roles = {name: {"template": template()} for name in ("a", "a[0]")}
+    with pytest.raises(InvalidRequestError, match="is not a role"):
+        read([thing("Secret"), thing("TFJob", spec={"tfReplicaSpecs": roles})])
 
 
 def test_a_quota_in_the_file_counts_the_pods_that_run():

@@ -1,6 +1,7 @@
 """The objects of a manifest file: those that make pods, and those that bear on them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from rackfit_server.kubernetes.pruning import prune
 from rackfit_server.manifests.checks.faults import is_name
 from rackfit_server.manifests.checks.objects import check_object, check_template
 from rackfit_server.manifests.checks.resources import doubtful_sizes
+from rackfit_server.manifests.companions import COMPANIONS, with_companions
 from rackfit_server.manifests.kinds import MAKERS, Maker, trainer
 from rackfit_server.manifests.templates import Owner, Template
 from rackfit_server.manifests.topology.bonds import check_kueue
@@ -32,7 +34,7 @@ _KINDS: dict[tuple[str, str], Maker | Kind] = {
 _GROUPS = {name: group for group, name in reversed(_KINDS)}
 """The usual group of each kind."""
 _WRAPPER = ("workload.codeflare.dev", "appwrapper")
-_PODLESS = {("", "podtemplate"), ("apps", "controllerrevision"), ("", "configmap"), ("", "secret")}
+_PODLESS = {("", "podtemplate"), ("apps", "controllerrevision")}
 _DEFINITION = "customresourcedefinition"
 _LISTS = re.compile(f"({'|'.join(_GROUPS)})?list")
 _YAML_LIMITS = yaml_tree.Limits(limits.MANIFEST_CHARACTERS, DEPTH, limits.MANIFEST_CHARACTERS)
@@ -91,6 +93,8 @@ class _Reader:
         self._made: dict[object, list[Template]] = {}
         self._origins: dict[object, Any] = {}
         self._objects: dict[str, dict[str, Any]] = {}
+        self._companions: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        """By namespace and then by resource, their names."""
         self._name = ""
         self._units = 0
         self._warnings: list[str] = []
@@ -113,6 +117,9 @@ class _Reader:
             kinds = listed(list(self._skipped))
             self._warnings.append(f"{self._filename}: skipped as holding no pod template: {kinds}")
         origins = [self._origins[key] for key, made in self._made.items() for _ in made]
+        for index, each in enumerate(templates):
+            if given := self._companions.get(each.namespace):
+                templates[index] = with_companions(each, origins[index], given)
         return Contents(self._name, templates, self._objects, self._warnings, origins)
 
     def read(self, item: Any, place: str, implied: str = "") -> None:
@@ -148,6 +155,9 @@ class _Reader:
                 raise self._fault(place, "it needs spec.components")
             for index, part in enumerate(parts):
                 self.read(field(part, "template") or {}, f"{place}, spec.components[{index}]")
+        elif not group and f"{name}s" in COMPANIONS:
+            namespace = str(field(item, "metadata", "namespace") or "").strip() or self._namespace
+            self._companions[namespace][f"{name}s"].add(str(given).strip())
         elif (group, name) not in _PODLESS and name != _DEFINITION:
             self._unknown(item, group, kind, place)
 

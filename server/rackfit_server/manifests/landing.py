@@ -1,6 +1,5 @@
 """A manifest, or a patch, that sends a reservation's pods to the nodes that it holds."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +13,6 @@ from rackfit_server.manifests.templates import Template
 from rackfit_server.model.traits import HOSTNAME
 
 _MANAGER = "rackfit/reservation"
-_STEP = re.compile(r"\[(\d+)\]|([^.\[]+)")
 
 
 class Destination(NamedTuple):
@@ -47,7 +45,7 @@ class ManifestDraft:
             if template.train_job:
                 _patch_runtime(_part(origin, "spec"), to, unit)
             # A template that a controller makes up is not in the file.
-            elif unit in to.nodes and isinstance(pod := _at(origin, template.path), dict):
+            elif unit in to.nodes and isinstance(pod := template.within(origin), dict):
                 _label(pod, to, unit)
                 # These have their nodes already.
                 if not (template.on_every_node or template.spec.node_name):
@@ -134,12 +132,6 @@ def _put_in_namespace(item: Any, namespace: str) -> None:
             _put_in_namespace(each, namespace)
     elif isinstance(item, dict) and not field(metadata := _part(item, "metadata"), "namespace"):
         metadata["namespace"] = Scalar.quoted(namespace)
-
-
-def _at(value: Any, path: str) -> Any:
-    for index, key in _STEP.findall(path):
-        value = field(value, key) if key else value and value[int(index)]
-    return value
 
 
 def _part(mapping: dict[str, Any], key: str) -> dict[str, Any]:

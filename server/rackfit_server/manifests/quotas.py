@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from rackfit_server.kubernetes.storage import class_of, size_of
 from rackfit_server.manifests import hami
 from rackfit_server.manifests.admission import is_new_namespace
 from rackfit_server.manifests.checks.resources import HUGEPAGES, OVERCOMMITTED, is_extended
+from rackfit_server.manifests.companions import COMPANIONS
 from rackfit_server.manifests.context import Context, Units
 from rackfit_server.manifests.drafts import Draft
 from rackfit_server.manifests.hami_quotas import check_share_quotas
@@ -33,6 +35,10 @@ _STATED = {
     for figure in ("", "requests.", "limits.")
 }
 _CLASS = ".storageclass.storage.k8s.io/"
+# A quota may also name these without "count/".
+_BARE = ("configmaps", "secrets", "services", "replicationcontrollers")
+# Kubernetes puts one of each in every namespace.
+_IN_EVERY_NAMESPACE = ("configmaps", "serviceaccounts")
 
 
 class _Charge(NamedTuple):
@@ -65,17 +71,20 @@ def check_quotas(
     if hami.is_installed(context):
         check_share_quotas(namespace, drafts, phases, context)
     charges = [_claim_charge(claim) for claim in claims]
+    objects, counted_already = {}, Counter[str]()
+    for unit, template in {draft.unit: draft.template for draft in drafts}.items():
+        objects[unit] = Counter(template.companions) - counted_already + Counter(template.creates)
+        counted_already |= Counter(template.companions)
+        charges.append(_object_charge(objects[unit], (unit,)))
     for draft in drafts:
         spec = draft.template.spec
         scopes, figures = _scopes(spec), (pod_requests(spec), pod_limits(spec))
         kept = (scopes, *figures, draft.charges)
         draft.labels[_CHARGE] = json.dumps(kept, separators=(",", ":"))
-        if creates := draft.template.creates:
+        if creates := objects[draft.unit]:
             draft.labels[_OBJECTS] = json.dumps((draft.template.name, dict(creates)))
         counted = _pod_amounts(*figures) | draft.charges
         charges.append(_Charge(scopes, counted, draft.pods, (draft.unit,), spec))
-    for unit, template in {draft.unit: draft.template for draft in drafts}.items():
-        charges.append(_object_charge(template.creates, (unit,)))
     holds = [pod for _, pod in context.cluster.held() if pod.namespace == namespace]
     held = list(map(_held, holds))
     templates = {(pod.name, pod.labels[_OBJECTS]) for pod in holds if _OBJECTS in pod.labels}
@@ -86,13 +95,14 @@ def check_quotas(
     for quota in quotas:
         scope = _scope(quota)
         mine, others = ([c for c in some if _covers(scope, c)] for some in (charges, held))
-        _check(quota, mine, others, phases, context)
+        _check(quota, mine, others, drafts, phases, context)
 
 
 def _check(
     quota: ResourceQuota,
     charges: Sequence[_Charge],
     held: Sequence[_Charge],
+    drafts: Sequence[Draft],
     phases: Sequence[frozenset[int]],
     context: Context,
 ) -> None:
@@ -112,10 +122,18 @@ def _check(
         )
         hard, (used, sure) = math.floor(_amount(key, text)), _used(quota, key, context)
         left = max(hard - used - _total(key, held), 0)
-        if need > left:
-            figures = f"{_shown(key, left)} of {_shown(key, hard)}"
-            message = f"needs {_shown(key, need)} of {key}, and {title} has {figures} left"
-            context.refuse(REASON_CODE_QUOTA, message, units)
+        has = f"of {key}, and {title} has {_shown(key, left)} of {_shown(key, hard)} left"
+        if need > left and (resource := key.removeprefix("count/")) in COMPANIONS:
+            waits = [(d.unit, n) for d in drafts for r, n in d.template.waits_for if r == resource]
+            # At best, all that are in use are the file's own.
+            if (least := len({name for _, name in waits})) > max(hard, used) and sure:
+                waiting = tuple(sorted({unit for unit, _ in waits}))
+                context.refuse(REASON_CODE_QUOTA, f"needs {least:,} {has}", waiting)
+            else:
+                message = f"by what exists already, it needs up to {need:,} {has}"
+                context.doubt(REASON_CODE_FACT_UNKNOWN, message, units)
+        elif need > left:
+            context.refuse(REASON_CODE_QUOTA, f"needs {_shown(key, need)} {has}", units)
         elif not sure:
             message = f"it turns on how much of {key} is in use, which {title} does not say yet"
             context.doubt(REASON_CODE_FACT_UNKNOWN, message, units)
@@ -127,7 +145,7 @@ def _used(quota: ResourceQuota, key: str, context: Context) -> tuple[int, bool]:
     if stored and key in stored.status.used and _scope(stored) == _scope(quota):
         return math.ceil(_amount(key, stored.status.used[key])), True
     if is_new_namespace(namespace, context):
-        return 0, True
+        return int(key.removeprefix("count/") in _IN_EVERY_NAMESPACE), True
     scoped = bool(_scope(quota))
     if _CLASS in key or key.endswith(("requests.storage", "persistentvolumeclaims")):
         claims = [
@@ -140,7 +158,7 @@ def _used(quota: ResourceQuota, key: str, context: Context) -> tuple[int, bool]:
         found = context.existing(ResourceClaim).values()
         own = (each.spec.devices for each in found if each.metadata.namespace == namespace)
         return sum(charge_of(each)[key] for each in own), not context.is_forbidden(ResourceClaim)
-    if key.startswith("count/") and key != "count/pods":
+    if key in _BARE or (key.startswith("count/") and key != "count/pods"):
         return 0, False
     running = context.cluster.pods(Pods((), frozenset([namespace])))
     pods = [_Charge(None, _pod_amounts(pod.requests, {})) for _, pod in running if pod.name]
@@ -159,7 +177,8 @@ def _pod_amounts(requests: Mapping[str, int], most: Mapping[str, int]) -> dict[s
 
 
 def _object_charge(creates: Mapping[str, int], units: Units = ()) -> _Charge:
-    return _Charge(None, {f"count/{name}": count for name, count in creates.items()}, units=units)
+    found = {f"count/{name}": count for name, count in creates.items()}
+    return _Charge(None, found | {name: creates.get(name, 0) for name in _BARE}, units=units)
 
 
 def _claim_charge(claim: NewClaim) -> _Charge:

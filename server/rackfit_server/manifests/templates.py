@@ -1,10 +1,12 @@
 """A pod template, with what its controller adds: a count, labels and claims."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from rackfit_common.errors import InvalidRequestError
 from rackfit_server.kubernetes import annotations
+from rackfit_server.kubernetes.documents import field
 from rackfit_server.kubernetes.objects import PersistentVolumeClaim
 from rackfit_server.kubernetes.objects.meta import Metadata
 from rackfit_server.kubernetes.objects.pods import PodSpec, PodTemplate
@@ -12,6 +14,8 @@ from rackfit_server.manifests.topology.bonds import Bond, Reader
 
 PerPod = Callable[[int, int], str]
 """From the number of a pod's group, and its number in the group."""
+
+_STEP = re.compile(r"\[(\d+)\]|([^.\[]+)")
 
 
 class Template(NamedTuple):
@@ -44,6 +48,10 @@ class Template(NamedTuple):
     """Those that the controller adds, whose resources the file does not give."""
     creates: Mapping[str, int] = {}
     """Objects other than pods and claims, as a quota counts them after "count/"."""
+    companions: Mapping[str, int] = {}
+    """For each such resource that it uses, how many the file has in its namespace."""
+    waits_for: frozenset[tuple[str, str]] = frozenset()
+    """The resources and names of those that its pods surely cannot start without."""
     after: frozenset[str] = frozenset()
     """The names of the templates whose pods end before these start."""
     notes: tuple[str, ...] = ()
@@ -67,6 +75,12 @@ class Template(NamedTuple):
         """How many each pod mounts."""
         mounted = [v for v in self.spec.volumes if v.persistent_volume_claim or v.ephemeral]
         return len(self.claim_templates) + len(mounted)
+
+    def within(self, origin: Any) -> Any:
+        """What its object, as parsed, has at its path."""
+        for index, key in _STEP.findall(self.path):
+            origin = field(origin, key) if key else origin and origin[int(index)]
+        return origin
 
     def scaled(self, pods: int) -> "Template":
         return self._replace(size=pods) if self.scales == "size" else self._replace(groups=pods)

@@ -16,6 +16,7 @@ REVISION = "controller-revision-hash"
 JOB_NAMES = ("job-name", "batch.kubernetes.io/job-name")
 JOB_UIDS = ("controller-uid", "batch.kubernetes.io/controller-uid")
 
+_REVISIONS = {"controllerrevisions.apps": 1}
 _INDEXED = {"batch.kubernetes.io/job-completion-index": pod_number}
 
 
@@ -100,6 +101,7 @@ def stateful_set(item: StatefulSet, owner: Owner) -> Iterator[Template]:
         {REVISION: owner.unique},
         varying={POD_NAME: name, POD_INDEX: lambda _, index: str(start + index)},
         pod_name=name,
+        creates=_REVISIONS,
         claim_templates=item.spec.volume_claim_templates,
     )
 
@@ -114,6 +116,7 @@ def daemon_set(item: DaemonSet, owner: Owner) -> Iterator[Template]:
         replace(template, spec=replace(template.spec, tolerations=tolerations)),
         {REVISION: owner.unique, "pod-template-generation": "1"},
         on_every_node=True,
+        creates=_REVISIONS,
     )
 
 

@@ -97,7 +97,7 @@ def _template(job: ReplicatedJob, owner: Owner, place: str, in_set: int, in_grou
         size=size,
         scales="size" if job.replicas == 1 else "groups" if size == 1 else "",
         varying=varying,
-        creates={"jobs.batch": job.replicas},
+        creates={"jobs.batch": job.replicas} | ({} if in_set else {"services": 1}),
         bonds=(Bond(level, f"{reader.scope}/{job.name}", JOB_KEY, by_group=True),) if level else (),
     )
 

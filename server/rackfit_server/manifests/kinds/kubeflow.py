@@ -55,7 +55,10 @@ def job(item: Job, owner: Owner) -> Iterator[Template]:
     own_operator = owner.kind == "MPIJob" and not item.api_version.endswith("/v1")
     # Its launcher may count as worker 0.
     first_worker = int(own_operator and item.spec.run_launcher_as_worker)
+    creates = dict.fromkeys(("services", "configmaps", "secrets"), 1) if own_operator else {}
     for name, role in roles.items():
+        if "." in name or "[" in name:
+            raise owner.fault(f"spec.{key}", f"{name[:80]!r} is not a role")
         word = name.lower()
         labels = {f"{_PREFIX}job-name": owner.name}
         if own_operator:
@@ -79,4 +82,5 @@ def job(item: Job, owner: Owner) -> Iterator[Template]:
             size=default if role.replicas is None else role.replicas,
             scales="" if word in _LEADING else "size",
             varying={f"{_PREFIX}replica-index": number},
+            creates=creates if word == "launcher" else {},
         )

@@ -170,7 +170,7 @@ def _cluster(
         in_head += (_sized(_AUTOSCALER, spec.autoscaler_options),)
     head = _adding(
         pods("headGroupSpec", spec.head_group_spec, "head", "headgroup"), in_head + in_all
-    )
+    )._replace(creates={"services": 1})
     if spec.enable_in_tree_autoscaling:
         note = f"{owner.kind}/{owner.name} was counted as it starts; its autoscaler may add workers"
         head = head._replace(notes=(note,))

@@ -121,7 +121,9 @@ def expand(stand_in: Template, runtime: RuntimeSpec) -> list[Template]:
     bonds = volcano_bonds(runtime.pod_group_policy.volcano.network_topology, owner.topology.scope)
     main = max(range(len(jobs)), key=lambda n: (jobs[n].name == _NODE, _step(jobs[n]) == "trainer"))
     first = templates.pop(main)
-    first = first._replace(creates={**first.creates, **stand_in.creates})
+    first = first._replace(
+        creates={**first.creates, **stand_in.creates}, companions=stand_in.companions
+    )
     return [each._replace(bonds=(*bonds, *each.bonds)) for each in (first, *templates)]
 
 
