@@ -1,6 +1,8 @@
 """Pending pods, and what is kept of pods for plans."""
 
 import json
+import random
+from itertools import combinations
 
 import msgspec
 import pytest
@@ -14,6 +16,7 @@ from rackfit_server.sources.kubernetes.view import ClusterView
 from tests.manifests.helpers import HOST, app, inventory, near
 from tests.plans.clusters import AMPLE, ask, gpu_node, moved, owned
 from tests.support.ask import codes, verdict
+from tests.support.seeds import seeds
 
 BUSY = [gpu_node("a"), gpu_node("b"), owned("one", "a", 1), owned("three", "b", 3)]
 GANG = {"scheduling.k8s.io/group-name": "g"}
@@ -65,11 +68,93 @@ def test_the_room_kept_for_a_pod_is_its_own():
     assert verdict(why(nominated, owned("q", None, 7), name="q").fit) == "NO_FIT"
 
 
-def test_a_gang_and_a_gate():
-    gang = [owned(name, None, 5, owner="g", annotations=GANG) for name in "pqr"]
-    assert verdict(why(*gang[:2]).fit) == "FITS"
-    fit = why(*gang).fit
-    assert (verdict(fit), codes(fit)[0], len(fit.reasons)) == ("NO_FIT", "GANG", 2)
+def koordinator(minimum, policy=""):
+    given = {"name": "g", "min-available": str(minimum), "match-policy": policy}
+    return {"annotations": {f"gang.scheduling.koordinator.sh/{k}": v for k, v in given.items()}}
+
+
+def coscheduling(minimum, **labels):
+    given = {"name": "g", "min-available": str(minimum)}
+    return {"labels": labels | {f"pod-group.scheduling.sigs.k8s.io/{k}": given[k] for k in given}}
+
+
+def kueue(total):
+    notes = {"kueue.x-k8s.io/pod-group-total-count": str(total)}
+    return {"labels": {"kueue.x-k8s.io/pod-group-name": "g"}, "annotations": notes}
+
+
+def leader_and_workers(size):
+    notes = {"leaderworkerset.sigs.k8s.io/size": str(size)}
+    return {"labels": {"leaderworkerset.sigs.k8s.io/group-key": "g"}, "annotations": notes}
+
+
+@pytest.mark.parametrize(
+    ("marks", "pending", "running", "expected", "said"),
+    [
+        (koordinator(2), 3, 0, "FITS", ""),
+        (koordinator(3), 3, 0, "NO_FIT", "not with the 2 other pending pods of its gang g"),
+        (koordinator(3), 4, 0, "NO_FIT", "any 2 of the 3 other pending pods"),
+        (koordinator(2), 1, 0, "NO_FIT", "needs 2 more pods to start together, but has only 1"),
+        (koordinator(4), 3, 1, "FITS", ""),
+        (koordinator(4, "waiting-and-running"), 3, 1, "NO_FIT", "not with"),
+        (koordinator(3, "only-waiting"), 3, 1, "NO_FIT", "not with"),
+        (coscheduling(0), 3, 0, "FITS", ""),
+        (coscheduling(3), 3, 1, "FITS", ""),
+        (coscheduling(4), 3, 1, "NO_FIT", "not with"),
+        (coscheduling("many"), 3, 0, "UNDECIDED", "do not say how many"),
+        (kueue(4), 3, 1, "NO_FIT", "not with"),
+        (kueue(9), 2, 1, "FITS", ""),
+        (leader_and_workers(3), 3, 0, "NO_FIT", "not with"),
+        (leader_and_workers(3), 1, 0, "FITS", ""),
+        ({"annotations": GANG}, 2, 0, "FITS", ""),
+        ({"annotations": GANG}, 3, 0, "UNDECIDED", "do not say how many"),
+        (coscheduling(2) | {"annotations": GANG}, 3, 0, "UNDECIDED", "do not say how many"),
+    ],
+)
+def test_a_gang_needs_room_for_its_minimum(marks, pending, running, expected, said):
+    """There is room for two."""
+    gang = [owned(name, None, 5, owner="g", **marks) for name in "pqrs"[:pending]]
+    fit = why(*gang, *[owned("runs", "a", owner="g", **marks)] * running).fit
+    first = {"FITS": [], "NO_FIT": ["GANG"], "UNDECIDED": ["FACT_UNKNOWN"]}[expected]
+    assert (verdict(fit), codes(fit)[:1]) == (expected, first)
+    assert not said or said in fit.reasons[0].message
+
+
+@pytest.mark.parametrize("seed", seeds(10, 60))
+def test_any_of_a_gang_of_unequal_pods_may_make_up_its_minimum(seed):
+    rng = random.Random(seed)
+    sizes, minimum = [rng.choice([1, 3, 4, 5]) for _ in range(6)], rng.randint(2, 5)
+    gang = [
+        owned(f"p{n}", None, gpus, owner="g", **coscheduling(minimum, index=str(n)))
+        for n, gpus in enumerate(sizes)
+    ]
+    least = [sizes[0], *sorted(sizes[1:])[: minimum - 1]]
+    on_a = (sum(part) for n in range(minimum + 1) for part in combinations(least, n))
+    fits = any(gpus <= 7 and sum(least) - gpus <= 5 for gpus in on_a)
+    whole = ask([*BUSY, *gang], ExplainPodRequest(**AMPLE)).causes
+    (cause,) = (each for each in whole if "default/p0" in each.pods)
+    assert verdict(cause) == ("FITS" if fits else "NO_FIT")
+
+
+def test_pods_that_differ_only_in_their_index_are_tried_once():
+    gang = [owned(f"p{n}", None, 1, owner="g", **coscheduling(20, index=str(n))) for n in range(40)]
+    causes = ask([*BUSY, *gang], ExplainPodRequest(**AMPLE)).causes
+    assert [(ReasonCode.Name(each.code), each.count) for each in causes] == [
+        ("REASON_CODE_GANG", 40)
+    ]
+
+
+def test_labels_that_rules_name_tell_the_pods_of_a_gang_apart():
+    def beside(name, other):
+        spec = {"affinity": near("podAffinity", HOST, labelSelector=app(other))}
+        return owned(name, None, spec=spec, **coscheduling(2))
+
+    large = [owned(name, None, 7, **coscheduling(2)) for name in "pq"]
+    assert codes(why(*large, beside("r", "q")).fit)[0] == "GANG"
+    assert verdict(why(*large, beside("r", "p")).fit) == "FITS"
+
+
+def test_a_gate():
     fit = why(owned("p", None, 1, spec={"schedulingGates": [{"name": "queue"}]})).fit
     assert (codes(fit), list(fit.notes)) == (["GATED"], ["Without the gate it would fit now."])
 

@@ -1,6 +1,8 @@
 """What is kept of a pod so that it can be placed again. Pods that are scheduled alike share it."""
 
 import hashlib
+import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ from rackfit_proto.rackfit.v1 import cluster_pb2 as pb
 from rackfit_server.kubernetes import annotations
 from rackfit_server.kubernetes.allocations import volume_claims
 from rackfit_server.kubernetes.cluster_objects import kept_json
-from rackfit_server.kubernetes.objects.evictions import PendingPod, PodRules
+from rackfit_server.kubernetes.objects.evictions import GANG_POLICIES, PendingPod, PodRules
 from rackfit_server.kubernetes.objects.meta import Metadata, Owner
 from rackfit_server.kubernetes.objects.pods import (
     Container,
@@ -43,7 +45,15 @@ _PINS = {
     "karpenter.sh/do-not-evict": "false",
     "descheduler.alpha.kubernetes.io/prefer-no-eviction": None,
 }
-# Labels or annotations. A pod group comes before the job that it is for.
+_MIN_AVAILABLE = (
+    "pod-group.scheduling.sigs.k8s.io/min-available",
+    "gang.scheduling.koordinator.sh/min-available",
+)
+_MATCH_POLICY = (
+    "gang.scheduling.koordinator.sh/match-policy",
+    "pod-group.scheduling.sigs.k8s.io/match-policy",
+)
+# Labels or annotations that name a gang. A pod group comes before the job that it is for.
 _GANGS = (
     *("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name", "pod-group-name"),
     *("scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io/name"),
@@ -51,6 +61,13 @@ _GANGS = (
     *("leaderworkerset.sigs.k8s.io/group-key", "jobset.sigs.k8s.io/jobset-name"),
     *("training.kubeflow.org/job-name", "volcano.sh/job-name"),
 )
+# Where their pods give a minimum, and its usual policy. The others keep it in a PodGroup or a job.
+_MINIMUMS = {
+    "pod-group.scheduling.sigs.k8s.io/name": (_MIN_AVAILABLE, "waiting-and-running"),
+    "gang.scheduling.koordinator.sh/name": (_MIN_AVAILABLE, "once-satisfied"),
+    "kueue.x-k8s.io/pod-group-name": (("kueue.x-k8s.io/pod-group-total-count",), "whole"),
+    "leaderworkerset.sigs.k8s.io/group-key": (("leaderworkerset.sigs.k8s.io/size",), "whole"),
+}
 _CACHED_BYTES = 8192
 
 
@@ -90,22 +107,27 @@ def plan_fields(pod: Pod, rules: Rules | None) -> bytes:
         readiness = pb.READINESS_STARTING
     elif rules and (ready := pod.condition("Ready")) and ready.status != "True":
         readiness = pb.READINESS_UNREADY
-    name = rules.name if rules else ""
-    return pb.Allocation(rules=name, gang=_gang(pod), readiness=readiness).SerializeToString()
+    name, gang = rules.name if rules else "", _marked(pod, _GANGS)
+    return pb.Allocation(rules=name, gang=gang, readiness=readiness).SerializeToString()
 
 
 def pending_json(pod: Pod, rules: Rules) -> str:
     metadata = pod.metadata
-    return kept_json(
-        PendingPod(
-            Metadata(name=metadata.name, namespace=metadata.namespace),
-            rules.name,
-            metadata.labels,
-            tuple(volume_claims(pod.spec, metadata.name)),
-            _gang(pod),
-            pod.status.nominated_node_name,
-        )
+    pending = PendingPod(
+        Metadata(name=metadata.name, namespace=metadata.namespace),
+        rules.name,
+        metadata.labels,
+        tuple(volume_claims(pod.spec, metadata.name)),
+        _marked(pod, _GANGS),
+        nominated_node=pod.status.nominated_node_name,
     )
+    named_by = next((key for key in _GANGS if _marked(pod, [key])), "")
+    keys, usual = _MINIMUMS.get(named_by, ((), ""))
+    if re.fullmatch(r"\+?[0-9]{1,9}", minimum := _marked(pod, keys)):
+        chosen = _marked(pod, _MATCH_POLICY)
+        policy = chosen if chosen in GANG_POLICIES else usual
+        pending = replace(pending, gang_minimum=int(minimum), gang_policy=policy)
+    return kept_json(pending)
 
 
 def _made_with_node(pod: Pod, owner: Owner) -> bool | None:
@@ -127,9 +149,10 @@ def _named_the_node(writer: Writer) -> bool:
     return created and writer.fields_v1.spec.node_name is not None
 
 
-def _gang(pod: Pod) -> str:
+def _marked(pod: Pod, keys: Iterable[str]) -> str:
+    """The value of the first of these that it has as a label or an annotation."""
     labels, notes = pod.metadata.labels, pod.metadata.annotations
-    return next(filter(None, (labels.get(key) or notes.get(key) for key in _GANGS)), "")[:253]
+    return next(filter(None, (labels.get(key) or notes.get(key) for key in keys)), "")[:253]
 
 
 def _kept(rules: PodRules) -> Rules:

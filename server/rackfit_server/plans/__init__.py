@@ -6,7 +6,7 @@ Every verdict is the engine's, on a private copy of the cluster with some pods l
                              -> replacements    what comes in an evicted pod's stead
                  -> budgets                     what may be evicted
                  -> steps -> commands           an order, and kubectl for it
-    pending, obstruction                        why a pod waits, and who is in its way
+    pending -> gangs, obstruction               why a pod waits, and who is in its way
     holders, gpu_states, cards                  who holds the GPUs, and how usable the rest are
 
 baseline  the cluster as it is, which a plan never changes

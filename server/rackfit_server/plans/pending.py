@@ -1,7 +1,8 @@
 """Why pods are pending."""
 
 import time
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 from rackfit_common.errors import NotFoundError
@@ -14,13 +15,17 @@ from rackfit_server.fit.explain.report import report, report_out_of_time
 from rackfit_server.fit.supply.supply import Supply
 from rackfit_server.kubernetes.landing import RESERVATION_LABEL
 from rackfit_server.kubernetes.objects.evictions import PendingPod, PodRules
+from rackfit_server.manifests import Manifest
 from rackfit_server.manifests.context import Context
+from rackfit_server.manifests.drafts import named_labels
 from rackfit_server.manifests.stored import alone, stored_template, ungated
 from rackfit_server.model.groups import Group
 from rackfit_server.model.labels import Pods
+from rackfit_server.plans.gangs import Members, quorums, running_members, still_needed, teams_of
 from rackfit_server.words import listed, plural
 
 _MOST_NAMED = 1000
+_NO_MINIMUM = "its pods do not say how many must start together: see its PodGroup or its job"
 _FITS_NOW = "It would fit now. The scheduler may be about to try it again, or a queue may hold it."
 
 
@@ -37,7 +42,7 @@ class Waiting:
         self._supply, self._unreserved, self._context = supply, unreserved, Context(supply, {})
         self._pods = self._context.existing(PendingPod)
         self._gangs: dict[tuple[str, str], list[PendingPod]] = {}
-        self._judged: dict[tuple[str, str], Diagnosis] = {}
+        self._judged: dict[frozenset[str], Diagnosis] = {}
         for pod in self._pods.values():
             if pod.gang:
                 self._gangs.setdefault((pod.metadata.namespace, pod.gang), []).append(pod)
@@ -47,7 +52,7 @@ class Waiting:
         if (pod := self._pods.get(key)) is None:
             return self._bound(key)
         found = self._judge(key, [pod], deadline)
-        if found.fit.verdict == code.VERDICT_FITS:
+        if pod.gang and found.fit.verdict == code.VERDICT_FITS:
             found = self._stopped_by_gang(pod, deadline) or found
         fit = found.fit
         rules = self._context.existing(PodRules).get(pod.rules)
@@ -68,12 +73,12 @@ class Waiting:
     def causes(self, deadline: float) -> list[PendingCause]:
         """The commonest first."""
         found: dict[Hashable, PendingCause] = {}
-        teams = _teams(sorted(self._pods.values(), key=lambda pod: pod.key))
+        teams = teams_of(sorted(self._pods.values(), key=lambda pod: pod.key))
         for index, team in enumerate(teams):
             if (now := time.monotonic()) < deadline:
                 fit = self.diagnose(team[0].key, now + (deadline - now) / (len(teams) - index)).fit
             else:
-                report_out_of_time(fit := GroupFit(), "")
+                fit = self._out_of_time("").fit
             cause = _cause_of(fit)
             cause = found.setdefault((cause.verdict, cause.code, cause.resource), cause)
             cause.count += len(team)
@@ -81,37 +86,77 @@ class Waiting:
         return sorted(found.values(), key=lambda each: -each.count)
 
     def _stopped_by_gang(self, pod: PendingPod, deadline: float) -> Diagnosis | None:
-        name = pod.metadata.namespace, pod.gang
-        if len(gang := self._gangs.get(name, ())) < 2:
-            return None
-        if name not in self._judged:
-            self._judged[name] = self._judge(pod.key, gang, deadline)
-        whole = self._judged[name]
-        if whole.fit.verdict == code.VERDICT_FITS:
-            return None
-        fit = GroupFit(name=pod.key, verdict=whole.fit.verdict)
-        if fit.verdict == code.VERDICT_NO_FIT:
-            others = plural(len(gang) - 1, "other pending pod")
-            message = f"it fits alone, but not with the {others} of its gang {pod.gang}"
+        """For a pod that fits alone."""
+        gang = self._gangs[pod.metadata.namespace, pod.gang]
+        running = len(running_members(self._supply, pod.metadata.namespace, pod.gang))
+        needed = still_needed(pod, len(gang), running)
+        fit = GroupFit(name=pod.key, verdict=code.VERDICT_NO_FIT)
+        if needed and needed > len(gang):
+            message = (
+                f"its gang {pod.gang} needs {plural(needed, 'more pod')} to start together, "
+                f"but has only {len(gang):,} pending"
+            )
             add_reason(fit, code.REASON_CODE_GANG, message)
-        fit.reasons.extend(whole.fit.reasons)
-        return whole._replace(fit=fit)
+            return Diagnosis(fit, self._supply, None)
+        size = len(gang) if needed is None else needed
+        if size < 2 or not (found := self._best_quorum(pod, gang, size, deadline)):
+            return None
+        others = f"the {plural(len(gang) - 1, 'other pending pod')} of its gang {pod.gang}"
+        if size < len(gang):
+            others = f"any {size - 1:,} of {others}, whose minimum is {pod.gang_minimum:,}"
+        message = f"it fits alone, but not with {others}"
+        if found.fit.verdict != code.VERDICT_NO_FIT:
+            fit.verdict = code.VERDICT_UNDECIDED
+        elif needed is None:
+            fit.verdict, found = code.VERDICT_UNDECIDED, found._replace(group=None)
+            add_reason(fit, code.REASON_CODE_FACT_UNKNOWN, f"{message}, and {_NO_MINIMUM}")
+        else:
+            add_reason(fit, code.REASON_CODE_GANG, message)
+        fit.reasons.extend(found.fit.reasons)
+        return found._replace(fit=fit)
 
-    def _judge(self, name: str, pods: Sequence[PendingPod], deadline: float) -> Diagnosis:
-        fit, rules = GroupFit(), self._context.existing(PodRules)
+    def _best_quorum(
+        self, pod: PendingPod, gang: Members, size: int, deadline: float
+    ) -> Diagnosis | None:
+        """None if it fits among so many of its gang. A refusal holds whichever they are."""
+        teams, sizes = [list(gang)], [size]
+        if size < len(gang):
+            whole = self._group("", gang)
+            named = named_labels(dict(enumerate(whole.templates)))
+            teams = teams_of(gang, named.keys() | self._supply.repelled_keys())
+            if not whole.workload(self._supply).monotone:
+                sizes += range(size + 1, len(gang) + 1)
+        best = None
+        for members in chain.from_iterable(quorums(teams, pod, each) for each in sizes):
+            if best and time.monotonic() >= deadline:
+                return self._out_of_time(pod.key)
+            if (keys := frozenset(each.key for each in members)) not in self._judged:
+                self._judged[keys] = self._judge(pod.key, members, deadline)
+            found = self._judged[keys]
+            if found.fit.verdict == code.VERDICT_FITS:
+                return None
+            best = found if best is None or found.fit.verdict == code.VERDICT_UNDECIDED else best
+        return best
+
+    def _judge(self, name: str, pods: Members, deadline: float) -> Diagnosis:
         supply = self._unreserved.get(pods[0].pod_labels.get(RESERVATION_LABEL, ""), self._supply)
         if supply is None:
-            report_out_of_time(fit, name)
-            return Diagnosis(fit, self._supply, None)
-        supply, gang = _less_nominations(supply, pods), pods[0].gang if len(pods) > 1 else ""
-        templates = []
-        for team in _teams(pods):
-            pod = team[0]
-            made = stored_template(pod.key, pod.pod_labels, rules.get(pod.rules), pod.claims, gang)
-            templates.append(ungated(made)._replace(size=len(team)))
-        group = alone(name, templates)
-        report(fit, decide(supply, group.workload(supply), deadline))
+            return self._out_of_time(name)
+        supply, group = _less_nominations(supply, pods), self._group(name, pods)
+        report(fit := GroupFit(), decide(supply, group.workload(supply), deadline))
         return Diagnosis(fit, supply, group if fit.verdict == code.VERDICT_NO_FIT else None)
+
+    def _group(self, name: str, pods: Members) -> Manifest:
+        rules, gang = self._context.existing(PodRules), pods[0].gang if len(pods) > 1 else ""
+        templates = []
+        for pod, *alike in teams_of(pods):
+            made = stored_template(pod.key, pod.pod_labels, rules.get(pod.rules), pod.claims, gang)
+            templates.append(ungated(made)._replace(size=1 + len(alike)))
+        return alone(name, templates)
+
+    def _out_of_time(self, name: str) -> Diagnosis:
+        report_out_of_time(fit := GroupFit(), name)
+        return Diagnosis(fit, self._supply, None)
 
     def _bound(self, key: str) -> Diagnosis:
         namespace, _, name = key.partition("/")
@@ -125,15 +170,7 @@ class Waiting:
         raise NotFoundError(f"no pod {key[:320]!r} is pending or running")
 
 
-def _teams(pods: Sequence[PendingPod]) -> list[list[PendingPod]]:
-    found: dict[Hashable, list[PendingPod]] = {}
-    for pod in pods:
-        alike = pod.rules, frozenset(pod.pod_labels.items()), pod.claims, pod.gang
-        found.setdefault((pod.metadata.namespace, *alike, pod.nominated_node), []).append(pod)
-    return list(found.values())
-
-
-def _less_nominations(supply: Supply, pods: Sequence[PendingPod]) -> Supply:
+def _less_nominations(supply: Supply, pods: Members) -> Supply:
     """The room that is kept for a pod is not in its way."""
     names = {(pod.metadata.namespace, pod.metadata.name) for pod in pods}
     places = {supply.index[p.nominated_node] for p in pods if p.nominated_node in supply.index}

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from rackfit_server.kubernetes.objects.meta import Int32, Object, Part, Selector, one_of
+from rackfit_server.kubernetes.objects.meta import Count, Int32, Object, Part, Selector, one_of
 from rackfit_server.kubernetes.objects.pods import PodSpec
 
 
@@ -38,6 +38,12 @@ class PodRules(Object, frozen=True):
     dump left out what tells."""
 
 
+GANG_POLICIES = ("waiting-and-running", "only-waiting", "once-satisfied", "whole")
+"""How a gang's minimum is met. The first three are Koordinator's: pods that have a node count
+towards it, or do not, or one of them meets it. Under the last they count, and so do those that
+have finished or are yet to be made."""
+
+
 class PendingPod(Object, frozen=True):
     """rackfit's own kind: a pod that has no node."""
 
@@ -47,6 +53,9 @@ class PendingPod(Object, frozen=True):
     pod_labels: dict[str, str] = {}
     claims: tuple[str, ...] = ()
     gang: str = ""
+    gang_minimum: Count | None = None
+    """How many of the gang must have a place for any to start. None where the pod does not say."""
+    gang_policy: Annotated[str, one_of(*GANG_POLICIES)] = "waiting-and-running"
     nominated_node: str = ""
 
 

@@ -4,11 +4,12 @@ from collections.abc import Collection, Hashable, Iterable, Iterator
 
 from rackfit_proto.rackfit.v1 import fit_pb2 as code
 from rackfit_server.model import traits
-from rackfit_server.model.labels import EXISTS, Pods, Requirement, equals
+from rackfit_server.model.labels import EXISTS, Requirement
 from rackfit_server.model.rules import Labelled
 from rackfit_server.model.workloads import Doubt
 from rackfit_server.plans.baseline import COMES_BACK, Baseline, Spot
 from rackfit_server.plans.budgets import Budgets
+from rackfit_server.plans.gangs import running_members
 from rackfit_server.plans.lifting import frees_unknown_devices
 
 Bar = tuple[int, str]
@@ -79,9 +80,8 @@ class Movers:
         pod = self._baseline.pod(spot)
         if not (gang := pod.labels.get(traits.GANG)) or pod.terminating:
             return Party([spot])
-        members = Pods((equals(traits.GANG, gang),), frozenset([pod.namespace]))
-        found = self._baseline.supply.pods(members)
-        return Party(self._baseline.spots_of(each for each in found if not each[1].terminating))
+        members = running_members(self._baseline.supply, pod.namespace, gang)
+        return Party(self._baseline.spots_of(members))
 
     def _bar(self, spot: Spot) -> Bar | None:
         pod, rules = self._baseline.pod(spot), self._baseline.rules(spot)
