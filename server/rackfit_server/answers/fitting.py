@@ -32,8 +32,7 @@ from rackfit_server.inventory.checks import check_inventory
 from rackfit_server.inventory.model import Inventory
 from rackfit_server.inventory.node_pools import check_node_pools
 from rackfit_server.kubernetes.cluster_objects import read_objects, with_changes
-from rackfit_server.manifests.displacing import Displacing
-from rackfit_server.model.groups import Group
+from rackfit_server.model.groups import Group, unwrapped
 from rackfit_server.model.workloads import Workload
 from rackfit_server.plans.advice import advise_moves
 from rackfit_server.plans.baseline import Baseline
@@ -87,8 +86,7 @@ class Fitting:
         def check(frozen: Supply) -> list[BidCheck]:
             own = frozen.copy()
             # A provider places only the order itself.
-            groups = (each.group if isinstance(each, Displacing) else each for each in ask.groups)
-            pairs = zip(groups, exact, strict=True)
+            pairs = zip(map(unwrapped, ask.groups), exact, strict=True)
             return [check_bid(own, order, group, fit, stop) for group, fit in pairs]
 
         found = await self._workers.prepare(partial(check, frozen), deadline) if frozen else None

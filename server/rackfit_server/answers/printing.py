@@ -7,12 +7,11 @@ from functools import partial
 from rackfit_common.errors import InvalidRequestError
 from rackfit_proto.rackfit.v1.reservation_pb2 import Reservation
 from rackfit_proto.rackfit.v1.service_pb2 import ReserveRequest
-from rackfit_server.adapters.discreet import Discreet
 from rackfit_server.answers.workers import Workers
 from rackfit_server.kubernetes.landing import LABEL_VALUE
 from rackfit_server.manifests import Manifest
 from rackfit_server.manifests.landing import Destination, ManifestDraft, print_patches
-from rackfit_server.model.groups import Group
+from rackfit_server.model.groups import Group, unwrapped
 from rackfit_server.model.traits import HOSTNAME
 from rackfit_server.state.cluster import ClusterState
 
@@ -34,7 +33,7 @@ async def printer(request: ReserveRequest, workers: Workers) -> Callable[[Destin
 def destination(
     state: ClusterState, group: Group, reservation: Reservation, gated: bool
 ) -> Destination:
-    group = group.group if isinstance(group, Discreet) else group
+    group = unwrapped(group)
     jobs = group.runtime_jobs(state.supply) if isinstance(group, Manifest) else {}
     distinct = state.supply.table.labels.most_alike(HOSTNAME) == 1
     nodes: defaultdict[int, dict[str, str | None]] = defaultdict(dict)

@@ -9,7 +9,6 @@ from rackfit_common.errors import InvalidRequestError
 from rackfit_proto.rackfit.v1 import fit_pb2 as pb
 from rackfit_proto.rackfit.v1.service_pb2 import ScreenRequest
 from rackfit_server.access.callers import CALLER
-from rackfit_server.adapters.discreet import Discreet
 from rackfit_server.adapters.units import UnitGroup
 from rackfit_server.advice.copies import copies
 from rackfit_server.advice.trials import Trials
@@ -18,7 +17,7 @@ from rackfit_server.answers.workers import share_of
 from rackfit_server.fit.engine import decide
 from rackfit_server.fit.explain.report import report, report_stale
 from rackfit_server.fit.supply.supply import Supply
-from rackfit_server.model.groups import REPLICAS, Group
+from rackfit_server.model.groups import REPLICAS, Group, unwrapped
 from rackfit_server.model.resources import CPU, GPUS
 from rackfit_server.model.terms import Requirements, Terms
 from rackfit_server.state.cluster import ClusterState
@@ -85,8 +84,7 @@ def note_unchecked(
 
 
 def requirements_of(group: Group) -> Requirements | None:
-    if isinstance(group, Discreet):
-        group = group.group
+    group = unwrapped(group)
     return group.asked.requirements if isinstance(group, UnitGroup) else None
 
 

@@ -1,6 +1,6 @@
 """What an adapter gives the engine and advice, and what it may ask of a cluster."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol, Self
 
 from rackfit_proto.akash.deployment.v1beta4.groupspec_pb2 import GroupSpec
@@ -184,3 +184,15 @@ class Wrapper(Record, frozen=True):
 
     def changed(self, edits: Iterable[Edit]) -> Self:
         return self._replace(group=self.group.changed(edits))
+
+
+def unwrapped(group: Group) -> Group:
+    """The group as its adapter made it."""
+    return unwrapped(group.group) if isinstance(group, Wrapper) else group
+
+
+def rewrapped(group: Group, change: Callable[[Group], Group]) -> Group:
+    """With a change to that group, which its wrappers then apply to as well."""
+    if isinstance(group, Wrapper):
+        return group._replace(group=rewrapped(group.group, change))
+    return change(group)

@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from rackfit_proto.rackfit.v1 import fit_pb2 as code
 from rackfit_proto.rackfit.v1.fit_pb2 import GroupFit
 from rackfit_proto.rackfit.v1.service_pb2 import PlanDrainResponse
-from rackfit_server.adapters.discreet import Discreet
 from rackfit_server.fit.engine import Decision, decide
 from rackfit_server.fit.explain.luck import may_be_missed
 from rackfit_server.fit.explain.reasons import add_reason
@@ -15,7 +15,7 @@ from rackfit_server.fit.explain.report import report, report_out_of_time
 from rackfit_server.fit.supply.supply import Supply
 from rackfit_server.manifests.displacing import Displacing
 from rackfit_server.model import traits
-from rackfit_server.model.groups import Group
+from rackfit_server.model.groups import Group, rewrapped
 from rackfit_server.plans.baseline import COMES_BACK, Baseline, Moves, Spot, owner_kind
 from rackfit_server.plans.budgets import Budgets
 from rackfit_server.plans.commands import Script
@@ -212,22 +212,18 @@ def replaced(baseline: Baseline, evicted: Iterable[Spot]) -> list[Spot]:
 
 
 def beside_a_drain(
-    supply: Supply, names: Iterable[str], groups: Sequence[Group], sees_pods: bool
+    supply: Supply, nodes: Iterable[str], groups: Sequence[Group], sees_pods: bool
 ) -> tuple[Supply, Sequence[Group]]:
     """A private supply with these nodes drained, and groups that must fit beside their pods."""
-    baseline, places = Baseline(supply), {supply.index[name] for name in names}
+    baseline, places = Baseline(supply), {supply.index[name] for name in nodes}
     evicted = evicted_from(baseline, places)
     pods = baseline.displacing(baseline.teams(replaced(baseline, evicted)))
     notes = [_UNLISTED] if baseline.unlisted(places) else []
-    told = pods.names if sees_pods else ()
-
-    def widened(group: Group) -> Group:
-        if isinstance(group, Discreet):
-            return group._replace(group=widened(group.group))
-        return Displacing(group, pods.templates, told, notes)
-
-    wider = list(map(widened, groups)) if pods.templates or notes else groups
-    return baseline.lifted(evicted, places), wider
+    if pods.templates or notes:
+        names = pods.names if sees_pods else ()
+        beside = partial(Displacing, templates=pods.templates, names=names, notes=notes)
+        groups = [rewrapped(group, beside) for group in groups]
+    return baseline.lifted(evicted, places), groups
 
 
 def _size(baseline: Baseline, spot: Spot) -> tuple[int, int]:
