@@ -313,3 +313,73 @@ async def test_the_source_follows_a_card_and_is_lost_while_its_driver_hangs(root
         await eventually(lambda: "not answering" in feed.error)
         answering.set()
         await eventually(lambda: not feed.error)
+
+
+def program(root, pid, name, *files):
+    """Each file is a path, or a path and what the kernel says of its client."""
+    write(root, {f"proc/{pid}/comm": name})
+    (root / f"proc/{pid}/fd").mkdir()
+    for number, file in enumerate(["/dev/null", *files]):
+        path, _, client = file.partition(" ")
+        (root / f"proc/{pid}/fd/{number}").symlink_to(path)
+        write(root, {f"proc/{pid}/fdinfo/{number}": f"pos:\t0\n{client}"})
+
+
+CUDA = ("python", "/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm", "/dev/nvidia0")
+PERSISTENCE = ("nvidia-persiste", "/dev/nvidiactl", "/dev/nvidia0", "/dev/nvidia1")
+
+
+@pytest.mark.parametrize(
+    ("references", "programs", "expected"),
+    [
+        (None, [], "free free"),
+        (0, [PERSISTENCE], "free free"),
+        (2, [], "busy busy"),
+        (2, [CUDA, PERSISTENCE], "free busy"),
+        # A child inherits its parent's files, which must not pass for an unseen program's.
+        (4, [CUDA, CUDA], "busy busy"),
+        (0, [("Xorg", "/dev/nvidia1")], "busy free"),
+    ],
+)
+def test_nvidia_cards_with_no_nvml(root, references, programs, expected):
+    for bus, minor in (1, 1), (2, 0):
+        plug(root, f"0000:0{bus}:00.0", "0302", "10de", "2330")
+        information = f"proc/driver/nvidia/gpus/0000:0{bus}:00.0/information"
+        write(root, {information: f"Device Minor: \t {minor}"})
+    if references is not None:
+        write(root, {"sys/module/nvidia_uvm/refcnt": references})
+    for pid, each in enumerate(programs, 1):
+        program(root, pid, *each)
+    assert states(root) == expected.split()
+
+
+CLIENT = "/dev/dri/renderD9 drm-client-id:\t3\ndrm-pdev:\t0000:02:00.0"
+SOUND, AWAKE = {"consumer:pci:0000:09:00.0": ""}, {"power/runtime_status": "active"}
+
+
+@pytest.mark.parametrize(("vendor", "driver"), [("8086", "xe"), ("10de", "nouveau")])
+@pytest.mark.parametrize(
+    ("references", "files", "first", "expected"),
+    [
+        (None, [], {}, "free free"),
+        (0, [], AWAKE, "free free"),
+        (1, [], {}, "busy busy"),
+        (1, [CLIENT, CLIENT], {}, "free busy"),
+        (2, [CLIENT, CLIENT], {}, "busy busy"),
+        (1, ["/dev/dri/renderD1"], {}, "busy free"),
+        (2, [], SOUND | {"graphics/fb0": ""}, "free free"),
+        (2, [], SOUND, "busy busy"),
+        (1, [], SOUND | AWAKE, "busy free"),
+        (None, [], AWAKE, "busy free"),
+        (None, [], AWAKE | {"power/control": "on"}, "free free"),
+    ],
+)
+def test_cards_of_the_kernels_own_drivers(root, vendor, driver, references, files, first, expected):
+    for bus, more in (1, first), (2, {}):
+        more = more | {f"drm/renderD{bus}": ""}
+        folder = plug(root, f"0000:0{bus}:00.0", "0300", vendor, "56c0", **more)
+        (folder / "driver").symlink_to(f"../../drivers/{driver}")
+    if references is not None:
+        write(root / "sys/module" / driver, {"refcnt": references + 1, "holders/other": ""})
+    program(root, 7, "ffmpeg", *files)
+    assert states(root) == expected.split()

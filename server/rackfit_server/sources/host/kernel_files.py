@@ -15,3 +15,8 @@ def labelled(text: str) -> dict[str, str]:
     """The lines of the form `label: value`."""
     lines = (line.partition(":") for line in text.splitlines())
     return {label.strip(): value.strip() for label, colon, value in lines if colon}
+
+
+def number(path: Path) -> int:
+    text = read(path)
+    return int(text) if text.isdecimal() else 0

@@ -8,7 +8,9 @@ from rackfit_proto.rackfit.v1.cluster_pb2 import Device
 from rackfit_server.hardware.gpu_catalog import VENDOR_IDS
 from rackfit_server.hardware.gpu_models import gpu_from_pci, pci_product
 from rackfit_server.sources.host.card_memory import MIB, idle_bytes, steadied
-from rackfit_server.sources.host.kernel_files import labelled, read
+from rackfit_server.sources.host.kernel_files import labelled, number, read
+
+DEVICES = "sys/bus/pci/devices"
 
 # By vendor, which leaves out the display chips of servers and virtual machines. NVSwitches are
 # NVIDIA's too, in class 0680. AMD's largest cards call themselves accelerators (1200).
@@ -25,12 +27,14 @@ _NOT_CARDS = {
     VENDOR_IDS["amd"]: "1114 13c0 1435 1506 150e 1586 15bf 15c8 15d8 15dd 15e7 1636 1638 163f 164c"
     " 164e 1681 1900 1901 1902 4752 515e",
 }
+_USED_MEMORY = "mem_info_vram_used"
+"""Only AMD's driver gives it."""
 _PCI_IDS = ("usr/share/misc/pci.ids", "usr/share/hwdata/pci.ids")
 
 
 def cards_on_the_bus(root: Path) -> dict[str, Device]:
     """Each card, by its PCI address."""
-    folders = root.glob("sys/bus/pci/devices/*")
+    folders = root.glob(f"{DEVICES}/*")
     return {folder.name: device for folder in folders if (device := _gpu(root, folder))}
 
 
@@ -38,7 +42,7 @@ def _gpu(root: Path, folder: Path) -> Device | None:
     vendor = _hex(folder / "vendor")
     if vendor not in _CLASSES or not _hex(folder / "class").startswith(_CLASSES[vendor]):
         return None
-    memory = _number(folder / "mem_info_vram_total")
+    memory = number(folder / "mem_info_vram_total")
     memory_mib = memory // MIB
     built_in = vendor == VENDOR_IDS["intel"] and folder.name == _INTEL_BUILT_IN
     # A virtual function is a share of a card that is listed too.
@@ -47,7 +51,7 @@ def _gpu(root: Path, folder: Path) -> Device | None:
     model = _hex(folder / "device")
     if model in _NOT_CARDS.get(vendor, "").split():
         return None
-    driver = labelled(read(root / "proc/driver/nvidia/gpus" / folder.name / "information"))
+    driver = nvidia_information(root, folder.name)
     product = (
         driver.get("Model", "").replace("Unknown", "")
         or read(folder / "product_name")
@@ -62,17 +66,24 @@ def _gpu(root: Path, folder: Path) -> Device | None:
         info=gpu_from_pci(vendor, model, product=product, memory_mib=memory_mib),
         unhealthy=driver.get("GPU Excluded") == "Yes",
         # A card bound to vfio is set aside for a virtual machine.
-        used_slots=int((folder / "driver").resolve().name == "vfio-pci"),
+        used_slots=int(driver_of(folder) == "vfio-pci"),
     )
-    # Only AMD's driver says this.
-    if (used := _number(folder / "mem_info_vram_used")) > idle_bytes(memory):
+    if (used := number(folder / _USED_MEMORY)) > idle_bytes(memory):
         device.used_slots, device.used_memory_bytes = 1, steadied(used, memory)
     return device
 
 
-def _number(path: Path) -> int:
-    text = read(path)
-    return int(text) if text.isdecimal() else 0
+def tells_its_memory(root: Path, address: str) -> bool:
+    return (root / DEVICES / address / _USED_MEMORY).exists()
+
+
+def driver_of(folder: Path) -> str:
+    link = folder / "driver"
+    return link.readlink().name if link.is_symlink() else ""
+
+
+def nvidia_information(root: Path, address: str) -> dict[str, str]:
+    return labelled(read(root / "proc/driver/nvidia/gpus" / address / "information"))
 
 
 def _hex(path: Path) -> str:
