@@ -17,6 +17,7 @@ from rackfit_server.sources.kubernetes.dump import read_dump
 from rackfit_server.sources.kubernetes.settings import KubernetesSettings
 from tests.kubernetes.helpers import GPU, Proxy, by_name, figures, following, pools, skus, until
 from tests.support.kubernetes import node, pod, storage_capacity, storage_class, volume
+from tests.topology.helpers import topology
 
 H100 = {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3", "nvidia.com/gpu.count": "8"}
 AKASH_H100 = "akash.network/capabilities.gpu.vendor.nvidia.model.h100"
@@ -130,6 +131,37 @@ async def test_objects_and_nominated_pods_are_followed_one_at_a_time(kube):
     assert (seen.details["a"].allocations[0].nominated, seen.cpu_used("a")) == (True, "0")
     sizes = [(len(u.objects), len(u.remove_objects), len(u.nodes)) for u in seen.updates]
     assert sizes == [(1, 0, 0), (0, 1, 0), (2, 0, 0), (1, 0, 1)]
+
+
+async def test_a_kind_is_read_at_whichever_version_has_it(kube):
+    def define(kind, plural, version):
+        schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        served = {"name": version, "served": True, "storage": True}
+        spec = {"group": "kueue.x-k8s.io", "scope": "Cluster"}
+        spec["names"] = {"kind": kind, "plural": plural}
+        spec["versions"] = [served | {"schema": {"openAPIV3Schema": schema}}]
+        metadata = {"name": f"{plural}.kueue.x-k8s.io"}
+        kube.create({"kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec})
+
+    def lists_topologies():
+        return kube.http.get(path).is_success and "v1alpha1" in kube.http.get(group).text
+
+    group = "apis/kueue.x-k8s.io"
+    path = f"{group}/v1alpha1/topologies"
+    config = account(kube, "kueue", ("", "nodes pods", "list watch"), ("*", "topologies", "*"))
+    try:
+        # As in Kueue 0.13, the group's best version is not one of this kind.
+        define("Workload", "workloads", "v1beta1")
+        define("Topology", "topologies", "v1alpha1")
+        await until(lists_topologies)
+        kube.http.post(path, json=topology("rack", name="a", version="kueue.x-k8s.io/v1alpha1"))
+        async with following(config) as seen:
+            assert seen.objects["Topology/a"]["spec"] == {"levels": [{"nodeLabel": "rack"}]}
+            assert {"Topology", "KaiTopology"} <= set(seen.kubernetes.listed_kinds)
+            kube.http.delete(f"{path}/a")
+            await until(lambda: not seen.objects)
+    finally:
+        kube.clear("CustomResourceDefinition")
 
 
 async def test_odd_objects_do_not_take_the_source_down(kube):

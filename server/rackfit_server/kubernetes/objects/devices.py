@@ -11,14 +11,6 @@ from rackfit_server.kubernetes.objects.pods import Present, Toleration
 Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
 
-def _paths(resource: str, *versions: str) -> tuple[str, tuple[str, ...]]:
-    first, *older = (f"apis/resource.k8s.io/{each}/{resource}" for each in versions)
-    return first, tuple(older)
-
-
-_VERSIONS = ("v1", "v1beta2", "v1beta1")
-
-
 class Attribute(Part, frozen=True):
     """It has one of these, unless it is of a type that rackfit does not read."""
 
@@ -98,7 +90,7 @@ class SliceSpec(Reach, frozen=True):
 
 
 class ResourceSlice(Object, frozen=True):
-    path, older_paths = _paths("resourceslices", *_VERSIONS)
+    path = "apis/resource.k8s.io/v1/resourceslices"
     spec: SliceSpec = SliceSpec()
 
 
@@ -123,7 +115,7 @@ class ClassSpec(Part, frozen=True):
 
 
 class DeviceClass(Object, frozen=True):
-    path, older_paths = _paths("deviceclasses", *_VERSIONS)
+    path = "apis/resource.k8s.io/v1/deviceclasses"
     spec: ClassSpec = ClassSpec()
 
 
@@ -141,7 +133,7 @@ class TaintRuleSpec(Part, frozen=True):
 
 
 class DeviceTaintRule(Object, frozen=True):
-    path, older_paths = _paths("devicetaintrules", "v1", "v1beta2", "v1alpha3")
+    path = "apis/resource.k8s.io/v1/devicetaintrules"
     spec: TaintRuleSpec = TaintRuleSpec()
 
 
@@ -229,7 +221,7 @@ class ResourceClaimStatus(Part, frozen=True):
 
 
 class ResourceClaim(Object, frozen=True):
-    path, older_paths = _paths("resourceclaims", *_VERSIONS)
+    path = "apis/resource.k8s.io/v1/resourceclaims"
     namespaced = True
     spec: ResourceClaimSpec = ResourceClaimSpec()
     status: ResourceClaimStatus = ResourceClaimStatus()
@@ -249,6 +241,6 @@ class ClaimTemplateSpec(Part, frozen=True):
 
 
 class ResourceClaimTemplate(Object, frozen=True):
-    path, older_paths = _paths("resourceclaimtemplates", *_VERSIONS)
+    path = "apis/resource.k8s.io/v1/resourceclaimtemplates"
     namespaced = True
     spec: ClaimTemplateSpec = ClaimTemplateSpec()

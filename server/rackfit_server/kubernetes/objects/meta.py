@@ -52,9 +52,7 @@ class Metadata(Part, frozen=True):
 
 class Object(Part, frozen=True):
     path: ClassVar[str]
-    """Where the API server lists them."""
-    older_paths: ClassVar[tuple[str, ...]] = ()
-    """Where earlier releases do, in a form that is read too."""
+    """Where the API server lists them, unless it serves only other versions."""
     namespaced: ClassVar[bool] = False
     metadata: Metadata = Metadata()
 

@@ -1,8 +1,9 @@
 """Listing, watching and patching over the Kubernetes API. Objects stay undecoded."""
 
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import contextmanager
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
 import msgspec
@@ -11,6 +12,8 @@ from rackfit_server.kubernetes.objects import Kind, Node, Pod
 from rackfit_server.sources.kubernetes.connection import ApiError, Connection, Status
 from rackfit_server.sources.kubernetes.kubeconfig import load_login
 from rackfit_server.sources.kubernetes.settings import KubernetesSettings
+
+T = TypeVar("T")
 
 PAGE_SIZE = 500
 _ANSWER_SECONDS = 60
@@ -30,6 +33,14 @@ class _Envelope(msgspec.Struct):
 
     metadata: _Metadata
     items: list[msgspec.Raw] | None = None
+
+
+class _Version(msgspec.Struct):
+    version: str
+
+
+class _Group(msgspec.Struct):
+    versions: tuple[_Version, ...] = ()
 
 
 class _Event(msgspec.Struct):
@@ -67,21 +78,29 @@ class Api:
 
     async def page(self, kind: Kind, token: str) -> Page:
         """Some objects of a kind. The pages that follow from an empty token are of one version."""
-        *first, last = [self._paths[kind]] if token else [kind.path, *kind.older_paths]
-        for path in first:
-            try:
-                return await self._page(kind, path, token)
-            except ApiError as error:
-                if error.code != HTTPStatus.NOT_FOUND:
-                    raise
-        return await self._page(kind, last, token)
+        try:
+            return await self._page(kind, self._paths.get(kind, kind.path), token)
+        except ApiError as error:
+            if token or error.code != HTTPStatus.NOT_FOUND:
+                raise
+            # As in a dump, a kind is read at whichever version the cluster has it.
+            for version in await self._versions(kind.group()):
+                with _unless_absent():
+                    return await self._page(kind, f"apis/{version}/{kind.plural()}", "")
+            raise
+
+    async def _versions(self, group: str) -> list[str]:
+        """Those that are served, the best first. Any account may ask."""
+        with _unless_absent():
+            found = await self._get(f"apis/{group}", _Group)
+            return [f"{group}/{quote(each.version, safe='')}" for each in found.versions]
+        return []
 
     async def _page(self, kind: Kind, path: str, token: str) -> Page:
         params = (
             self._selection(kind) | {"limit": PAGE_SIZE} | ({"continue": token} if token else {})
         )
-        async with self._connection.request("GET", path, params, _ANSWER_SECONDS) as response:
-            page = msgspec.json.decode(await response.aread(), type=_Envelope)
+        page = await self._get(path, _Envelope, params)
         self._paths[kind] = path
         items = [_item(raw) for raw in page.items or ()]
         return Page(items, page.metadata.resource_version, page.metadata.next_page)
@@ -115,15 +134,13 @@ class Api:
         await self._patch(_pod_path(key), patch)
 
     async def get_pod(self, key: str) -> Pod | None:
-        try:
-            async with self._connection.request(
-                "GET", _pod_path(key), {}, _ANSWER_SECONDS
-            ) as found:
-                return msgspec.json.decode(await found.aread(), type=Pod)
-        except ApiError as error:
-            if error.code == HTTPStatus.NOT_FOUND:
-                return None
-            raise
+        with _unless_absent():
+            return await self._get(_pod_path(key), Pod)
+        return None
+
+    async def _get(self, path: str, shape: type[T], params: Mapping[str, Any] = {}) -> T:
+        async with self._connection.request("GET", path, params, _ANSWER_SECONDS) as response:
+            return msgspec.json.decode(await response.aread(), type=shape)
 
     async def _patch(self, path: str, patch: Mapping[str, Any]) -> None:
         body, params = msgspec.json.encode(patch), {"fieldManager": "rackfit"}
@@ -132,6 +149,15 @@ class Api:
 
     def _selection(self, kind: Kind) -> dict[str, Any]:
         return {"fieldSelector": self._pods} if kind is Pod else {}
+
+
+@contextmanager
+def _unless_absent() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.code != HTTPStatus.NOT_FOUND:
+            raise
 
 
 def _pod_path(key: str) -> str:
