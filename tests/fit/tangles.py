@@ -70,8 +70,7 @@ def tangle(rng):
             DeviceRequest(1) if with_gpus and rng.random() < 0.7 else None,
             labels={"app": rng.choice("aab")},
             priority=rng.randint(0, 2),
-            # One that names its node is there first, which `verify` does not insist on.
-            scheduled=rng.random() < 0.8 or bool(own) or Apart in kinds,
+            scheduled=rng.random() < 0.8 or bool(set(own) - {Apart}),
         )
 
     return [node(f"n{n}") for n in range(rng.randint(2, 4))], [

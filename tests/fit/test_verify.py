@@ -177,7 +177,9 @@ def test_apart():
             nodes = [node("x", **{how: [there]}), node("y"), node(**{how: [there]})]
             assert [placed(asks, n, nodes=nodes) for n in range(3)] == [False, True, True]
             assert placed(pods(), 0, nodes=nodes)
-    assert placed(pods(labels=WEB, scheduled=False), 0, nodes=[node("x", pods=[shy])])
+    named = pods(labels=WEB, scheduled=False)
+    assert placed(named, 0, nodes=[node("x", pods=[shy], nominated=[shy])])
+    assert [passes(ZONES, (pods(apart), 0), (named, n)) for n in (1, 2)] == [False, True]
 
 
 def test_beside():

@@ -21,6 +21,8 @@ from rackfit_server.model.terms import Terms
 from rackfit_server.model.workloads import PodSet, Workload
 
 _Pod = PodSet | Allocation
+_Repels = dict[PodTerm, set[str | None]]
+"""The domains of the pods that have each term."""
 
 
 class Binding(NamedTuple):
@@ -125,13 +127,13 @@ class _Replay:
         self._on_node: dict[str, dict[Hashable, int]] = {}
         self._used: Counter[Hashable] = Counter()
         self._chosen: dict[Hashable, object] = {}
-        self._repels: dict[PodTerm, set[str | None]] = {}
-        """The domains of the pods that have each term."""
+        self._repels: _Repels = {}
+        self._own_repels: _Repels = {}
         self._tallies: dict[Hashable, _Tally] = {}
         self._limits: dict[Hashable, Mapping[str, int]] = {}
         for node in around.repelling:
             for pod in node.allocations:
-                self._add_repels(node, pod)
+                self._add_repels(self._repels, node, pod)
         for pod_set in sets:
             for constraint in pod_set.constraints:
                 self._start_tallies(constraint)
@@ -192,9 +194,12 @@ class _Replay:
         if not (self._repels or ahead or pod_set.constraints):
             return True
         nominated = {term for pod in ahead for term in pod.repels}
-        for term in (*self._repels, *nominated) if pod_set.scheduled else ():
+        # One that names its node ignores running pods. It is bound as it is made, though, so the
+        # workload's others cannot count on being there first.
+        repels = self._repels if pod_set.scheduled else self._own_repels
+        for term in (*repels, *nominated):
             domain = node.label(term.key)
-            near = domain is not None and (term in nominated or domain in self._repels[term])
+            near = domain is not None and (term in nominated or domain in repels[term])
             if near and self._includes(term.pods, pod_set):
                 return False
         return all(self._obeys(each, pod_set, node, ahead) for each in pod_set.constraints)
@@ -243,7 +248,8 @@ class _Replay:
         return here + tally.counts(pod_set) - lowest <= spread.skew
 
     def _count(self, pod_set: PodSet, node: Node) -> None:
-        self._add_repels(node, pod_set)
+        for repels in self._repels, self._own_repels:
+            self._add_repels(repels, node, pod_set)
         for tally in self._tallies.values():
             tally.add(node, pod_set, 1)
         for each in pod_set.constraints:
@@ -252,10 +258,10 @@ class _Replay:
             elif isinstance(each, AtMost):
                 self._used[each.key, each.group, _limited_domain(each, node)] += each.takes
 
-    def _add_repels(self, node: Node, pod: _Pod) -> None:
+    def _add_repels(self, repels: _Repels, node: Node, pod: _Pod) -> None:
         for term in pod.repels:
-            if term in self._repels or any(self._includes(term.pods, each) for each in self._sets):
-                self._repels.setdefault(term, set()).add(node.label(term.key))
+            if term in repels or any(self._includes(term.pods, each) for each in self._sets):
+                repels.setdefault(term, set()).add(node.label(term.key))
 
     def _start_tallies(self, constraint: Constraint) -> None:
         if isinstance(constraint, AtMost):
