@@ -96,6 +96,26 @@ def test_a_pod_that_names_its_node_meets_only_the_kubelet():
     assert outcome(deployment(2, ALL_CPU, nodeName="a"), [A, B]).startswith("NO_FIT")
 
 
+def test_a_pod_that_names_its_node_is_there_before_the_rest_of_its_file():
+    nodes = [node("a", "x"), node("b", "x"), node("c", "y"), node("d")]
+
+    def beside(name="web", on="a", **term):
+        shy = near("podAntiAffinity", ZONE, labelSelector=app(name), **term)
+        return deployment(2, name="named", nodeName=on, affinity=shy)
+
+    assert outcome([beside(), deployment()], nodes[:3]) == ["a", "a", "c"]
+    assert outcome([beside(), deployment()], nodes[:2]) == "NO_FIT: POD_ANTI_AFFINITY"
+    for harmless in beside("other"), beside("named"), beside(namespaces=["other"]):
+        assert outcome([harmless, deployment()], nodes[:1]) == ["a"] * 3
+    assert outcome([beside(on="d"), deployment()], nodes[3:]) == ["d"] * 3
+    assert outcome([beside(), deployment(nodeName="b")], nodes) == ["a", "a", "b"]
+    teams = [beside(namespaceSelector={"matchLabels": {"team": "a"}}), deployment()]
+    assert outcome(teams, nodes[:2], listed=None) == "UNDECIDED: FACT_UNKNOWN"
+    assert outcome(teams, nodes[:3], listed=None) == ["a", "a", "c"]
+    shy = deployment(affinity=near("podAntiAffinity", ZONE, labelSelector=app("named")))
+    assert outcome([shy, beside("other")], nodes[:2]) == "NO_FIT: POD_ANTI_AFFINITY"
+
+
 def ported(replicas, name="web", **port):
     ports = [{"containerPort": 80, "hostPort": 80, **port}]
     return deployment(replicas, name=name, containers=[{"name": "c", "ports": ports}])

@@ -10,6 +10,7 @@ from rackfit_server.kubernetes.objects import pods as written
 from rackfit_server.kubernetes.selectors import term_of
 from rackfit_server.manifests.context import Context, Units
 from rackfit_server.manifests.drafts import Draft
+from rackfit_server.manifests.node_rules import named_node
 from rackfit_server.model import traits
 from rackfit_server.model.constraints import Apart, Beside, Spread
 from rackfit_server.model.labels import EXISTS, NOT_IN, Pods, PodTerm, Requirement, Term, matches
@@ -42,6 +43,40 @@ def add_anti_affinity(draft: Draft, context: Context) -> None:
             pods = pods._replace(namespace_labels=None)
         apart = Apart(code.REASON_CODE_POD_ANTI_AFFINITY, subject, PodTerm(key, pods))
         draft.constraints.append(apart)
+
+
+def avoid_named_pods(
+    drafts: Sequence[Draft], phases: Sequence[frozenset[int]], context: Context
+) -> None:
+    """A pod that names its node is there before any of the file's is scheduled. Nothing checks its
+    anti-affinity for it, but the scheduler then keeps the others out of its domain."""
+    for named in drafts:
+        spec = named.template.spec
+        for term in spec.affinity.pod_anti_affinity.required if spec.node_name else ():
+            others = [
+                each
+                for each in drafts
+                if not each.template.spec.node_name
+                and (not phases or any({named.unit, each.unit} <= phase for phase in phases))
+            ]
+            _keep_away(others, named, term, context)
+
+
+def _keep_away(others: list[Draft], named: Draft, term: written.PodTerm, context: Context) -> None:
+    pods, key, cluster = _selected(term, named, context), _key(term, context), context.cluster
+    there = (cluster.nodes[n].label(key) for n in cluster.select(named_node(named.template.spec)))
+    domain = frozenset(each for each in there if each is not None)
+    if pods is None or (context.has_labels and not domain):
+        return
+    subject = f"a {term.topology_key} that the anti-affinity of {named.template.name} leaves open"
+    outside = ((Requirement(key, NOT_IN, domain),),)
+    rule = Labelled(code.REASON_CODE_POD_ANTI_AFFINITY, subject, outside)
+    for draft in (each for each in others if matches(pods.labels, each.labels)):
+        namespace = draft.template.namespace
+        if namespace not in pods.namespaces and _turns_on_namespaces(term, context):
+            context.unseen(objects.Namespace, "the labels of namespaces", (draft.unit,), [rule])
+        elif pods.include(draft.labels, namespace, cluster.namespace_labels(namespace)):
+            draft.rules.append(rule)
 
 
 def add_affinity(draft: Draft, context: Context) -> None:

@@ -68,6 +68,7 @@ def workload_of(
         message = "it turns on the rules and ports of running pods, which the inventory withholds"
         context.doubt(code.REASON_CODE_FACT_UNKNOWN, message, tuple(admitted))
     drafts = tied(drafts, context)
+    pod_rules.avoid_named_pods(drafts, phases, context)
     pod_sets = [_pod_set(each, eligible.get(each.unit), tolerations, context) for each in drafts]
     if len(pod_sets) > limits.POD_SETS or (
         len({resource for each in pod_sets for resource in each.requests}) > limits.RESOURCES
