@@ -14,8 +14,9 @@ else:
 
     def __getattr__(name):
         if name == "__all__" or not name.startswith("_"):
-            public = import_module("rackfit._public")
-            globals().update({each: getattr(public, each) for each in [*public.__all__, "__all__"]})
+            loaded = vars(import_module("rackfit._public"))
+            public = {key: value for key, value in loaded.items() if not key.startswith("_")}
+            globals().update(public, __all__=sorted(public))
         if name not in globals():
             raise AttributeError(f"module 'rackfit' has no attribute {name!r}")
         return globals()[name]
