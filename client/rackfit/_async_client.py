@@ -14,6 +14,8 @@ from rackfit._operations import inventory, maps, plans, questions, reservations,
 from rackfit._status import translate
 from rackfit._watch import follow, task_is_cancelled
 from rackfit_common.errors import RackfitError, UnavailableError
+from rackfit_common.replay import Replay
+from rackfit_common.snapshot import Snapshot
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -93,11 +95,11 @@ class AsyncClient(Connected[grpc.aio.Channel]):
             await channel.close()
 
     async def _make(self, attempt: Attempt) -> Any:
-        address, method, request, timeout, metadata, until = attempt
+        address, method, request, timeout, metadata = attempt
         link, failed = self._replicas.borrow(address), False
         try:
             call = link.methods[method](request, timeout=timeout, metadata=metadata)
-            return await (call if until is None else _gather(call, until))
+            return await (_first_snapshot(call) if method == "Watch" else call)
         except grpc.RpcError as failure:
             error = translate(failure, address)
             failed = isinstance(error, TRY_ELSEWHERE)
@@ -111,13 +113,12 @@ class AsyncClient(Connected[grpc.aio.Channel]):
                 await channel.close()
 
 
-async def _gather(call: Any, until: Callable[[Any], bool]) -> list[Any]:
-    messages = []
+async def _first_snapshot(call: Any) -> Snapshot:
+    replay = Replay()
     try:
-        async for message in call:
-            messages.append(message)
-            if until(message):
-                return messages
+        async for event in call:
+            if replay.apply(event):
+                return replay.held.snapshot()
     finally:
         call.cancel()
     raise UnavailableError("the stream ended early")

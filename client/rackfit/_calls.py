@@ -5,7 +5,7 @@ reply or thrown the error. The sync and async clients differ only in how they ma
 """
 
 import time
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import grpc
@@ -27,15 +27,13 @@ TRY_ELSEWHERE = (UnavailableError, DeadlineExceededError)
 
 
 class Attempt(NamedTuple):
-    """One call to one server."""
+    """One call to one server. The reply to a Watch is its first Snapshot."""
 
     address: str
     method: str
     request: Message
     timeout: float
     metadata: Metadata | None
-    until: Callable[[Any], bool] | None
-    """For a stream: the reply is its messages, up to the first of which this is true."""
 
 
 C = TypeVar("C")
@@ -58,7 +56,6 @@ class BaseClient:
         timeout: float | None,
         work: float = 0.0,
         metadata: Metadata = (),
-        until: Callable[[Any], bool] | None = None,
     ) -> Plan[Any]:
         """Try each server in turn until one answers. Every call is safe to send again.
 
@@ -68,15 +65,12 @@ class BaseClient:
         addresses = self._replicas.addresses
         left = self.timeout + work * len(addresses) if timeout is None else timeout
         deadline = time.monotonic() + left
+        metadata = self._metadata + metadata
         failures: list[RackfitError] = []
         for address in addresses:
             share = max(left / (len(addresses) - len(failures)), min(left, work))
             try:
-                return (
-                    yield Attempt(
-                        address, method, request, share, self._metadata + metadata or None, until
-                    )
-                )
+                return (yield Attempt(address, method, request, share, metadata or None))
             except TRY_ELSEWHERE as error:
                 failures.append(error)
             if (left := deadline - time.monotonic()) <= 0:

@@ -12,6 +12,8 @@ from rackfit._operations import inventory, maps, plans, questions, reservations,
 from rackfit._status import translate
 from rackfit._watch import FleetWatch, Watch
 from rackfit_common.errors import RackfitError, UnavailableError
+from rackfit_common.replay import Replay
+from rackfit_common.snapshot import Snapshot
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -86,11 +88,11 @@ class Client(Connected[grpc.Channel]):
             channel.close()
 
     def _make(self, attempt: Attempt) -> Any:
-        address, method, request, timeout, metadata, until = attempt
+        address, method, request, timeout, metadata = attempt
         link, failed = self._replicas.borrow(address), False
         try:
             reply = link.methods[method](request, timeout=timeout, metadata=metadata)
-            return reply if until is None else _gather(reply, until)
+            return _first_snapshot(reply) if method == "Watch" else reply
         except grpc.RpcError as failure:
             error = translate(failure, address)
             failed = isinstance(error, TRY_ELSEWHERE)
@@ -100,13 +102,12 @@ class Client(Connected[grpc.Channel]):
                 channel.close()
 
 
-def _gather(call: Any, until: Callable[[Any], bool]) -> list[Any]:
-    messages = []
+def _first_snapshot(call: Any) -> Snapshot:
+    replay = Replay()
     try:
-        for message in call:
-            messages.append(message)
-            if until(message):
-                return messages
+        for event in call:
+            if replay.apply(event):
+                return replay.held.snapshot()
     finally:
         call.cancel()
     raise UnavailableError("the stream ended early")

@@ -4,15 +4,14 @@ import asyncio
 import contextlib
 import logging
 import threading
-from collections.abc import Callable, Iterable
-from typing import NamedTuple, Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self
 
-from rackfit._calls import BaseClient
-from rackfit._resume import OnLost, Resume
+from rackfit._resume import Resume
 from rackfit._watch import Watch, follow
 from rackfit_common.errors import DeadlineExceededError, RackfitError
 from rackfit_common.replay import Change, Replay
-from rackfit_common.requests import Seconds, names
+from rackfit_common.requests import names
 from rackfit_common.snapshot import Snapshot
 from rackfit_proto.rackfit.v1.cluster_pb2 import Header
 from rackfit_proto.rackfit.v1.service_pb2 import WatchResponse
@@ -23,23 +22,11 @@ Goal = Header | Callable[[], object]
 _log = logging.getLogger("rackfit")
 
 
-class MirrorSettings(NamedTuple):
-    client: BaseClient
-    cluster_name: str | None
-    heartbeat: Seconds
-    wait: Seconds
-    on_change: OnChange | None
-    on_lost: OnLost | None
-    full: bool
-
-
 class _BaseMirror:
-    def __init__(self, settings: MirrorSettings) -> None:
-        client, cluster_name, heartbeat, wait, on_change, on_lost, full = settings
-        self._resume = Resume(client, cluster_name, None, heartbeat, wait, self._lose, full)
-        self._resume.request.reservation_changes = True
-        self._timeout = client.timeout
-        self._on_change, self._on_lost = on_change, on_lost
+    def __init__(self, following: tuple[Resume, OnChange | None]) -> None:
+        self._resume, self._on_change = following
+        self._on_lost, self._resume.on_lost = self._resume.on_lost, self._lose
+        self._timeout = self._resume.timeout
         self._replay = Replay()
         self._lock = threading.Lock()
         self._connected = False
@@ -75,18 +62,25 @@ class _BaseMirror:
         if change or event.HasField("heartbeat"):
             self._connected, self._error = True, None
             if change:
-                _tell(lambda: self._on_change and self._on_change(change))
+                _tell(self._on_change, change)
             self._wake()
 
     def _lose(self, error: RackfitError) -> None:
         self._connected, self._error = False, error
-        _tell(lambda: self._on_lost and self._on_lost(error))
+        _tell(self._on_lost, error)
         self._wake()
 
-    def _end(self, error: RackfitError | None) -> None:
-        self._connected, self._ended = False, True
-        self._error = error or RackfitError("the mirror is closed")
-        self._wake()
+    @contextlib.contextmanager
+    def _following(self) -> Iterator[None]:
+        """Around the reading of events. What ends that is kept, for `wait` to raise."""
+        error = RackfitError("the mirror is closed")
+        try:
+            yield
+        except RackfitError as final:
+            error = final
+        finally:
+            self._connected, self._error, self._ended = False, error, True
+            self._wake()
 
     def _reached(self, goal: Goal) -> bool:
         """Raises once the goal can no longer be reached."""
@@ -110,9 +104,10 @@ class _BaseMirror:
         raise NotImplementedError
 
 
-def _tell(callback: Callable[[], object]) -> None:
+def _tell(callback: Callable[[Any], object] | None, news: object) -> None:
     try:
-        callback()
+        if callback:
+            callback(news)
     except Exception:
         _log.exception("a mirror's callback failed")
 
@@ -143,14 +138,9 @@ class Mirror(_BaseMirror):
                 raise self._too_late()
 
     def _run(self) -> None:
-        error = None
-        try:
+        with self._following():
             for event in self._watch:
                 self._take(event)
-        except RackfitError as final:
-            error = final
-        finally:
-            self._end(error)
 
     def _wake(self) -> None:
         with self._changed:
@@ -186,15 +176,10 @@ class AsyncMirror(_BaseMirror):
             raise
 
     async def _run(self) -> None:
-        error = None
-        try:
+        with self._following():
             async with contextlib.aclosing(follow(self._resume)) as events:
                 async for event in events:
                     self._take(event)
-        except RackfitError as final:
-            error = final
-        finally:
-            self._end(error)
 
     def _wake(self) -> None:
         self._changed.set()

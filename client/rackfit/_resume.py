@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from google.protobuf.message import Message
 
@@ -10,13 +10,8 @@ from rackfit._calls import BaseClient, one_error
 from rackfit_common.backoff import Backoff
 from rackfit_common.errors import NotFoundError, RackfitError, UnavailableError
 from rackfit_common.requests import Seconds, seconds, set_duration
-from rackfit_proto.rackfit.v1.cluster_pb2 import SOURCE_KIND_AGENTS, Header
-from rackfit_proto.rackfit.v1.service_pb2 import (
-    WatchClustersRequest,
-    WatchClustersResponse,
-    WatchRequest,
-    WatchResponse,
-)
+from rackfit_proto.rackfit.v1.cluster_pb2 import SOURCE_KIND_AGENTS
+from rackfit_proto.rackfit.v1.service_pb2 import WatchClustersResponse, WatchRequest, WatchResponse
 
 DEFAULT_HEARTBEAT_SECONDS = 5.0
 OnLost = Callable[[RackfitError], object]
@@ -31,16 +26,19 @@ class Redial(Generic[E]):
     """Follows one stream across its connections."""
 
     method: str
-    request: Message
 
     def __init__(
-        self, client: BaseClient, heartbeat: Seconds, wait: Seconds, on_lost: OnLost | None
+        self,
+        client: BaseClient,
+        request: Any,
+        heartbeat: Seconds,
+        wait: Seconds,
+        on_lost: OnLost | None,
     ) -> None:
-        self.replicas = client._replicas
-        self.metadata = client._metadata or None
+        set_duration(request.heartbeat, heartbeat)
+        self.request, self.metadata = request, client._metadata or None
+        self.replicas, self.timeout, self.on_lost = client._replicas, client.timeout, on_lost
         self._silence = _MISSED_HEARTBEATS * seconds(heartbeat)
-        self._timeout = client.timeout
-        self._on_lost = on_lost
         self._give_up_at: float | None = time.monotonic() + seconds(wait)
         self._failures: list[RackfitError] = []
         self._backoff = Backoff(first=0.1, longest=3)
@@ -53,7 +51,7 @@ class Redial(Generic[E]):
         """How long to wait for the next event. A connection or a snapshot may take longer."""
         if self._heard and self._whole:
             return self._silence
-        return max(self._silence, self._timeout / len(self.replicas.addresses) / 2)
+        return max(self._silence, self.timeout / len(self.replicas.addresses) / 2)
 
     def silence(self, address: str) -> RackfitError:
         return UnavailableError(f"{address} sent nothing for {self.patience:.3g} s")
@@ -79,8 +77,8 @@ class Redial(Generic[E]):
         tried_all = len(self._failures) >= len(self.replicas.addresses)
         if tried_all and self._give_up_at is not None and time.monotonic() >= self._give_up_at:
             raise one_error(self._failures)
-        if self._on_lost and self._give_up_at is None:
-            self._on_lost(error)
+        if self.on_lost and self._give_up_at is None:
+            self.on_lost(error)
         if not tried_all:
             return 0.0
         self._failures = []
@@ -92,24 +90,6 @@ class Resume(Redial[WatchResponse]):
 
     method = "Watch"
     request: WatchRequest
-
-    def __init__(
-        self,
-        client: BaseClient,
-        cluster_name: str | None,
-        since: Header | None,
-        heartbeat: Seconds,
-        wait: Seconds,
-        on_lost: OnLost | None,
-        full: bool,
-    ) -> None:
-        super().__init__(client, heartbeat, wait, on_lost)
-        self.request = WatchRequest(cluster_name=cluster_name or client.cluster_name, full=full)
-        if since is not None:
-            self.request.cluster_name = cluster_name or since.cluster_name
-            self.request.epoch, self.request.revision = since.epoch, since.revision
-        set_duration(self.request.heartbeat, heartbeat)
-        self._whole = bool(self.request.epoch)
 
     def note(self, event: WatchResponse) -> None:
         """Move the point to resume from. Raises if the event does not follow the last."""
@@ -135,13 +115,6 @@ class Restart(Redial[WatchClustersResponse]):
     """Every cluster's totals, which each connection sends afresh."""
 
     method = "WatchClusters"
-
-    def __init__(
-        self, client: BaseClient, heartbeat: Seconds, wait: Seconds, on_lost: OnLost | None
-    ) -> None:
-        super().__init__(client, heartbeat, wait, on_lost)
-        self.request = request = WatchClustersRequest()
-        set_duration(request.heartbeat, heartbeat)
 
     def note(self, event: WatchClustersResponse) -> None:
         super().note(event)

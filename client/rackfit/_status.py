@@ -31,7 +31,8 @@ def translate(failure: Any, address: str) -> RackfitError:
     """The exception for a failed call, sync or async, with that failure as its cause."""
     status, message = failure.code(), failure.details() or ""
     if status in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
-        message = f"{address} is unavailable: {_root_cause(message)}"
+        cause = message.removeprefix("failed to connect to all addresses; last error: ")
+        message = f"{address} is unavailable: {cause}"
     elif status is grpc.StatusCode.DEADLINE_EXCEEDED:
         message = f"{address} did not answer in time"
     error = from_code(status.value[0], message)
@@ -39,10 +40,6 @@ def translate(failure: Any, address: str) -> RackfitError:
         error.violations = _violations(dict(tuple(failure.trailing_metadata() or ())))
     error.__cause__ = failure
     return error
-
-
-def _root_cause(message: str) -> str:
-    return message.removeprefix("failed to connect to all addresses; last error: ")
 
 
 def _violations(trailers: dict[str, Any]) -> tuple[Violation, ...]:

@@ -30,6 +30,7 @@ from rackfit_proto.rackfit.v1.service_pb2 import (
 Seconds = float | timedelta
 Asking = TypeVar("Asking", FitRequest, MakeRoomRequest, ScreenRequest, ReserveRequest)
 
+_AS_GIVEN = ("details", "terms", "kubernetes_info", "objects", "check_bid")
 _OF_THE_GROUP = ("rdma_fabric", "leased_ips", "mix_gpus")
 
 
@@ -88,33 +89,20 @@ class FitOptions(AskOptions, total=False):
 
 def fit_request(ask: Ask | None = None, **options: Unpack[FitOptions]) -> FitRequest:
     """The request that `fit` sends for these arguments. `fit_batch` takes a list of them."""
-    return build_fit(ask, cast("dict[str, Any]", options))
-
-
-def build_fit(ask: Ask | None, options: dict[str, Any]) -> FitRequest:
-    request = FitRequest()
-    name, cluster = options.pop("cluster_name", None), native(options.pop("cluster", None))
+    given = cast("dict[str, Any]", options)
+    request = FitRequest(**{key: given.pop(key) for key in _AS_GIVEN if key in given})
+    name, cluster = given.pop("cluster_name", None), native(given.pop("cluster", None))
     if cluster is not None:
         if name or not isinstance(cluster, Cluster):
             raise InvalidRequestError("give either cluster_name, or a Cluster message as cluster")
         request.cluster.CopyFrom(cluster)
     elif name:
         request.cluster_name = name
-    if details := options.pop("details", None):
-        request.details.extend(details)
-    if (terms := options.pop("terms", None)) is not None:
-        request.terms.CopyFrom(terms)
-    if (kubernetes := options.pop("kubernetes_info", None)) is not None:
-        request.kubernetes_info.CopyFrom(kubernetes)
-    if objects := options.pop("objects", None):
-        request.objects.extend(objects)
-    if options.pop("check_bid", None):
-        request.check_bid = True
-    if drain := options.pop("drain", None):
+    if drain := given.pop("drain", None):
         request.what_if.drain.extend(names(drain))
-    if add := options.pop("add", None):
+    if add := given.pop("add", None):
         request.what_if.add.extend(add)
-    return fill(request, ask, options)
+    return fill(request, ask, given)
 
 
 def fill(request: Asking, ask: Ask | None, options: Mapping[str, Any]) -> Asking:

@@ -8,7 +8,6 @@ from google.protobuf.empty_pb2 import Empty
 from rackfit._calls import BaseClient, Plan
 from rackfit_common.asks import Stub, native
 from rackfit_common.connections import header
-from rackfit_common.replay import Replay
 from rackfit_common.requests import names
 from rackfit_common.snapshot import Snapshot, as_object_name
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import Cluster, Node, Storage
@@ -139,17 +138,10 @@ def get_cluster(
         parts = page.details, page.reservations, page.summary.info, page.header, page.objects
         return Snapshot.of(page.cluster, *parts)
     # Later pages may come from later revisions, but the snapshot of a Watch is whole.
-    events = yield from client._call(
-        "Watch",
-        api.WatchRequest(cluster_name=page.header.cluster_name, full=True),
-        timeout,
-        page.summary.nodes * _SECONDS_A_NODE,
-        until=lambda event: event.chunk.last,
-    )
-    replay = Replay()
-    for event in events:
-        replay.apply(event)
-    return replay.held.snapshot()
+    watch = api.WatchRequest(cluster_name=page.header.cluster_name, full=True)
+    work = page.summary.nodes * _SECONDS_A_NODE
+    whole: Snapshot = yield from client._call("Watch", watch, timeout, work)
+    return whole
 
 
 def list_clusters(client: BaseClient, *, timeout: float | None = None) -> Plan[Fleet]:
@@ -177,8 +169,7 @@ def query_cluster(
     client: BaseClient, cluster_name: str | None = None, *, timeout: float | None = None
 ) -> Plan[Cluster]:
     """Akash's QueryCluster: reserved amounts count as allocated, and only usable nodes appear."""
-    cluster: Cluster = yield from _akash(client, "QueryCluster", cluster_name, None, timeout)
-    return cluster
+    return _akash(client, "QueryCluster", cluster_name, None, timeout)
 
 
 def query_node(
@@ -189,16 +180,14 @@ def query_node(
     timeout: float | None = None,
 ) -> Plan[Node]:
     """Akash's QueryNode: the named node, else the only one."""
-    found: Node = yield from _akash(client, "QueryNode", cluster_name, node, timeout)
-    return found
+    return _akash(client, "QueryNode", cluster_name, node, timeout)
 
 
 def get_status(
     client: BaseClient, cluster_name: str | None = None, *, timeout: float | None = None
 ) -> Plan[Status]:
     """Akash's provider status, which holds the same cluster as `query_cluster`."""
-    status: Status = yield from _akash(client, "GetStatus", cluster_name, None, timeout)
-    return status
+    return _akash(client, "GetStatus", cluster_name, None, timeout)
 
 
 def _akash(

@@ -1,7 +1,7 @@
 """Asking what fits."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Unpack, cast
+from typing import Unpack
 
 from rackfit._calls import BaseClient, Plan
 from rackfit._status import from_code
@@ -9,7 +9,7 @@ from rackfit_common import limits
 from rackfit_common.asks import Ask, native
 from rackfit_common.copies import clone
 from rackfit_common.errors import InvalidRequestError, RackfitError
-from rackfit_common.requests import AskOptions, FitOptions, build_fit, fill, names, search_time
+from rackfit_common.requests import AskOptions, FitOptions, fill, fit_request, names, search_time
 from rackfit_proto.rackfit.v1 import service_pb2 as api
 from rackfit_proto.rackfit.v1.advice_pb2 import NodePool
 from rackfit_proto.rackfit.v1.fit_pb2 import RANK_UNSPECIFIED, Rank
@@ -101,7 +101,7 @@ def _fit_request(
     client: BaseClient, ask: Ask | api.FitRequest | None, options: FitOptions
 ) -> api.FitRequest:
     if not isinstance(ask := native(ask), api.FitRequest):
-        request = build_fit(ask, cast("dict[str, Any]", options))
+        request = fit_request(ask, **options)
     elif options:
         raise InvalidRequestError(f"a FitRequest is whole, so leave out {', '.join(options)}")
     else:

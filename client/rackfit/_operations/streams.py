@@ -5,10 +5,11 @@ from functools import wraps
 from typing import Concatenate, ParamSpec, TypeVar
 
 from rackfit._calls import BaseClient
-from rackfit._mirror import MirrorSettings, OnChange
+from rackfit._mirror import OnChange
 from rackfit._resume import DEFAULT_HEARTBEAT_SECONDS, OnLost, Restart, Resume
 from rackfit_common.requests import Seconds
 from rackfit_proto.rackfit.v1.cluster_pb2 import Header
+from rackfit_proto.rackfit.v1.service_pb2 import WatchClustersRequest, WatchRequest
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -43,7 +44,11 @@ def watch(
     the start does it give up, if no server has answered within `wait` seconds. With `full`, the
     events have nodes' labels and pods too, and the cluster's objects.
     """
-    return Resume(client, cluster_name, since, heartbeat, wait, on_lost, full)
+    request = WatchRequest(cluster_name=cluster_name or client.cluster_name, full=full)
+    if since is not None:
+        request.cluster_name = cluster_name or since.cluster_name
+        request.epoch, request.revision = since.epoch, since.revision
+    return Resume(client, request, heartbeat, wait, on_lost)
 
 
 def watch_clusters(
@@ -57,7 +62,7 @@ def watch_clusters(
 
     It reconnects as `watch` does. The next event then has `reset` set, and all are sent again.
     """
-    return Restart(client, heartbeat, wait, on_lost)
+    return Restart(client, WatchClustersRequest(), heartbeat, wait, on_lost)
 
 
 def mirror(
@@ -69,10 +74,12 @@ def mirror(
     wait: Seconds = 0,
     on_change: OnChange | None = None,
     on_lost: OnLost | None = None,
-) -> MirrorSettings:
+) -> tuple[Resume, OnChange | None]:
     """A live copy of a cluster, to use in a `with` block. It reconnects as `watch` does.
 
     `on_change` runs after each change, the first snapshot included, and holds up the next.
     `full=False` leaves out labels, pods and objects, which makes each change far smaller.
     """
-    return MirrorSettings(client, cluster_name, heartbeat, wait, on_change, on_lost, full)
+    resume = watch(client, cluster_name, full=full, heartbeat=heartbeat, wait=wait, on_lost=on_lost)
+    resume.request.reservation_changes = True
+    return resume, on_change
