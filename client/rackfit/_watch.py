@@ -21,20 +21,22 @@ class _Stream(Generic[E]):
         self._resume = resume
         self._closed = threading.Event()
         self._call: Any = None
-        self._events = self._follow()
+        self._events, self._reading = self._follow(), threading.Lock()
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> E:
-        return next(self._events)
+        with self._reading:
+            return next(self._events)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-        self._events.close()
+        with self._reading:
+            self._events.close()
 
     def close(self) -> None:
         """End the iteration."""

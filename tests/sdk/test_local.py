@@ -175,6 +175,16 @@ def test_closing_ends_a_waiting_watch_and_later_calls(connect):
         client.fit(cpu=1)
 
 
+def test_leaving_a_watch_ends_the_thread_that_reads_it():
+    with rackfit.Client.local(CLUSTER) as client, ThreadPoolExecutor(1) as pool:
+        with client.watch() as events:
+            while not next(events).chunk.last:
+                pass
+            reading = pool.submit(list, events)
+            time.sleep(0.02)
+        assert not any(event.HasField("delta") for event in reading.result(60))
+
+
 def test_closing_in_the_middle_of_calls_gives_each_the_same_error(caplog):
     def use(client):
         with pytest.raises(rackfit.RackfitError, match="the client is closed"):  # noqa: PT012
