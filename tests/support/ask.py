@@ -26,8 +26,7 @@ def ask_locally(inventories, request):
         for name, inventory in inventories.items():
             service.show(name, inventory, Source(kind=SOURCE_KIND_FILE))
         route = service.routes[f"/rackfit.v1.InventoryService/{method}"]
-        reply = LocalCall(request.SerializeToString(), None, None).start(service, route).result()
-    return getattr(service_pb2, f"{method}Response").FromString(reply)
+        return LocalCall(service, route, request).reply()
 
 
 def supply_of(cluster, **inventory):

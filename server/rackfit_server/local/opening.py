@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,19 +20,17 @@ def open_channel(
     inventories: Mapping[str, Any], assume_empty: bool, awaited: bool
 ) -> tuple[Channel, Callable[[], None]]:
     """With what stops its service. An `awaited` one is given at once, and its calls wait."""
-    with ExitStack() as on_failure:
-        service = on_failure.enter_context(closing(Service()))
-        fill = partial(_fill, service, inventories, KubernetesSettings(assume_empty=assume_empty))
-        channel: Channel
-        if awaited:
-            thread = ThreadPoolExecutor(1, "rackfit-reading")
-            channel = AsyncChannel(service, thread.submit(fill))
-            thread.shutdown(wait=False)
-        else:
-            fill()
-            channel = Channel(service)
-        on_failure.pop_all()
-    return channel, service.close
+    service = Service()
+    fill = partial(_fill, service, inventories, KubernetesSettings(assume_empty=assume_empty))
+    if awaited:
+        filled = ThreadPoolExecutor(1, "rackfit-reading").submit(fill)
+        return AsyncChannel(service, filled), service.close
+    try:
+        fill()
+    except BaseException:
+        service.close()
+        raise
+    return Channel(service), service.close
 
 
 def _fill(service: Service, inventories: Mapping[str, Any], dump: KubernetesSettings) -> None:

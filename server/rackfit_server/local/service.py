@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, InvalidStateError
-from contextlib import aclosing, closing, suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -52,12 +52,13 @@ class Service:
         self._stop = weakref.finalize(self, self._loop.call_soon_threadsafe, stopping.set)
         self._stop.atexit = False
         self._lock = threading.RLock()
-        life = _live(self._supervisor, answerer, [clusters.run, agents.run], stopping)
         self._thread = threading.Thread(
-            target=_run, args=(self._loop, life), name="rackfit-local", daemon=True
+            target=_run, args=(self._loop, answerer, stopping), name="rackfit-local", daemon=True
         )
         self._thread.start()
         self.submit(clusters.open).result()
+        self.soon(partial(self._supervisor.start, "housekeeping", clusters.run))
+        self.soon(partial(self._supervisor.start, "agents", agents.run))
 
     def submit(self, work: Callable[[], Coroutine[Any, Any, T]]) -> Future[T]:
         """Start work on the loop. Cancelling the future, or closing the service, ends it."""
@@ -122,19 +123,7 @@ def _hand_over(future: Future[T], task: asyncio.Task[T]) -> None:
             future.set_result(task.result())
 
 
-def _run(loop: asyncio.AbstractEventLoop, life: Coroutine[Any, Any, None]) -> None:
-    with asyncio.Runner(loop_factory=lambda: loop) as runner:
-        runner.run(life)
-
-
-async def _live(
-    supervisor: Supervisor,
-    answerer: Answerer,
-    chores: list[Callable[[], Coroutine[Any, Any, None]]],
-    stopping: asyncio.Event,
-) -> None:
-    with closing(answerer):
-        async with aclosing(supervisor):
-            for chore in chores:
-                supervisor.start(chore.__qualname__, chore)
-            await stopping.wait()
+def _run(loop: asyncio.AbstractEventLoop, answerer: Answerer, stopping: asyncio.Event) -> None:
+    """The runner cancels every call and job as it closes."""
+    with asyncio.Runner(loop_factory=lambda: loop) as runner, closing(answerer):
+        runner.run(stopping.wait())

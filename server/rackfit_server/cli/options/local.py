@@ -58,13 +58,13 @@ def _opened(to_ask: bool) -> Iterator[tuple["Service", Client]]:
     # numba builds a great many objects that last until exit. Collecting among them is wasted.
     gc.disable()
     try:
-        from rackfit_server.local import kernel
+        from rackfit_server.fit.warmup import warm_up
         from rackfit_server.local.channels import Channel
         from rackfit_server.local.service import Service
 
         if to_ask:
             with progress("Loading the fit kernel"):
-                kernel.load(_before_compiling)
+                warm_up(_before_compiling)
     finally:
         gc.freeze()
         gc.enable()
