@@ -5,9 +5,12 @@ import random
 
 import pytest
 from click.testing import CliRunner
+from google.protobuf.json_format import MessageToJson
 
+from rackfit import Client
 from rackfit_common.errors import InvalidRequestError
 from rackfit_proto.rackfit.v1.cluster_pb2 import ClusterObject
+from rackfit_proto.rackfit.v1.service_pb2 import PutClusterRequest
 from rackfit_server.cli import main
 from rackfit_server.inventory.checks import check_inventory
 from rackfit_server.kubernetes.cluster_objects import KINDS_BY_NAME, read_objects
@@ -32,7 +35,8 @@ from tests.claims.builders import (
     wish,
 )
 from tests.kubernetes.helpers import GPU, Mirror, by_name, dump, figures, only_node, skus
-from tests.manifests.helpers import deployment, outcome
+from tests.manifests.helpers import deployment, outcome, text_of
+from tests.support.ask import verdict
 from tests.support.kubernetes import node, pod
 
 LABELS = {f"{GPU}.product": "NVIDIA-H100-80GB-HBM3"}
@@ -147,6 +151,75 @@ def test_a_pod_whose_claim_is_not_given_leaves_its_nodes_cards_unknown(tmp_path)
     other = node("b"), resource_slice("b", cards(1))
     assert plain(tmp_path, [*items, *other], "--gpu", "1") == 0
     assert outcome(each_with(1, wish()), [*items, device_class()]) == "UNDECIDED: FACT_UNKNOWN"
+
+
+def without_slices(items, forbidden, **settings):
+    """As an account sees them that may list all kinds but slices and the `forbidden`."""
+    view, kinds = ClusterView(KubernetesSettings(**settings)), {"Node": Node, "Pod": Pod}
+    for name, kind in (KINDS_BY_NAME | kinds).items():
+        if name in ("ResourceSlice", *forbidden):
+            view.put_all(kind, None, forbidden=True)
+        for each in (read_loosely(item, kind) for item in items if item["kind"] == name):
+            view.put(kind, each.key, view.digest(each))
+    return view.inventory()
+
+
+RELEASED = "DeviceClass", "ResourceClaim", "ResourceClaimTemplate"
+PLUGIN = node("a", labels=LABELS, **{GPU: 2})
+CLAIMS = {"resourceClaims": [{"name": "x", "resourceClaimName": "c"}]}
+DRIVERS = pod("d", "b")
+DRIVERS["metadata"]["ownerReferences"] = [
+    {"kind": "DaemonSet", "name": "nvidia-dra-driver-gpu-kubelet-plugin", "controller": True}
+]
+
+
+@pytest.mark.parametrize(
+    ("items", "forbidden", "plain_units", "by_name"),
+    [
+        ([node("b")], RELEASED, "NO_FIT", "NO_FIT"),
+        ([node("b", labels=LABELS, **{GPU: 0})], RELEASED, "NO_FIT", "NO_FIT"),
+        ([node("b", labels=LABELS, **{"volcano.sh/vgpu-number": 8})], RELEASED, "NO_FIT", "NO_FIT"),
+        ([node("b", labels=LABELS)], RELEASED, "UNDECIDED", "UNDECIDED"),
+        ([node("b", labels=LABELS, cpu=1)], RELEASED, "NO_FIT", "NO_FIT"),
+        ([node("b", labels=LABELS, spec={"unschedulable": True})], RELEASED, "NO_FIT", "NO_FIT"),
+        ([node("b"), DRIVERS], RELEASED, "UNDECIDED", "UNDECIDED"),
+        ([node("b"), pod("p", None, spec=CLAIMS)], RELEASED, "UNDECIDED", "UNDECIDED"),
+        ([node("b", **{GPU: 1}), pod("p", "b", spec=CLAIMS)], RELEASED, "UNDECIDED", "UNDECIDED"),
+        (
+            [node("b", **{GPU: 1}), pod("p", "b", spec=CLAIMS, **{GPU: 1})],
+            RELEASED,
+            "NO_FIT",
+            "NO_FIT",
+        ),
+        ([node("b"), device_class()], (), "UNDECIDED", "NO_FIT"),
+    ],
+)
+def test_gpus_of_unseen_slices_may_undo_a_refusal(tmp_path, items, forbidden, plain_units, by_name):
+    found = without_slices([PLUGIN, *items], forbidden)
+    parts = {name: getattr(found, name) for name in ("cluster", "details", "kubernetes", "objects")}
+    (tmp_path / "c.json").write_text(MessageToJson(PutClusterRequest(**parts)))
+    with Client.local(inventory=tmp_path / "c.json") as client:
+        for gpus, cpu, expected in (2, 2, "FITS"), (3, 99, "NO_FIT"), (3, 2, None):
+            manifest = text_of(deployment(1, {GPU: gpus, "cpu": cpu}))
+            assert verdict(client.fit(gpu=gpus, cpu=cpu).groups[0]) == (expected or plain_units)
+            assert verdict(client.fit(kubernetes=manifest).groups[0]) == (expected or by_name)
+        (screened,) = client.screen(gpu=3, cpu=2).groups
+        assert bool(screened.undecided) == (plain_units == "UNDECIDED")
+
+
+def test_nodes_follow_the_signs_of_slices_that_are_unseen():
+    view, mirror = ClusterView(KubernetesSettings()), Mirror()
+    view.put(Node, "b", view.digest(read_loosely(node("b"), Node)))
+    view.put_all(KINDS_BY_NAME["ResourceSlice"], None, forbidden=True)
+    pending = view.digest(read_loosely(pod("p", None, spec=CLAIMS), Pod))
+    for digest in None, pending, None, pending:
+        view.put(Pod, "default/p", digest)
+        mirror.apply(view.changes())
+        assert bool(mirror.details["b"].claims_unknown) == bool(digest)
+    view.put_all(KINDS_BY_NAME["ResourceSlice"], {})
+    assert not view.changes().details[0].claims_unknown
+    as_operator = without_slices([node("b", labels=LABELS)], RELEASED, akash_operator=True)
+    assert not as_operator.details[0].claims_unknown
 
 
 def test_only_slices_that_several_nodes_reach_are_objects():

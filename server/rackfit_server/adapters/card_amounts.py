@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from rackfit_common.quantities import MAX_AMOUNT
 from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_FACT_UNKNOWN
+from rackfit_server.adapters.claimed_cards import doubts_of_claims
 from rackfit_server.hardware.accelerators import NEURON, NEURON_CORES, neuron_cores
 from rackfit_server.model import traits
 from rackfit_server.model.constraints import AtMost
@@ -23,6 +24,7 @@ _SUMMED = {
 
 
 def doubts_of_cards(pod_sets: Sequence[PodSet], cluster: Cluster) -> Iterator[Doubt]:
+    yield from doubts_of_claims(pod_sets, cluster)
     yield from _doubts_of_neuron(pod_sets, cluster)
     for resource, counter in _SUMMED.items():
         if takers := [each for each in pod_sets if each.requests.get(resource)]:

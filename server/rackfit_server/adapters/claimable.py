@@ -19,6 +19,8 @@ def with_claimable(node: Node, detail: NodeDetail) -> Node:
         own[traits.CLAIMS_UNKNOWN] = detail.claims_unknown
         if not devices or any(each.card_id for each in devices):
             own[traits.CARDS_MAY_BE_CLAIMED] = ""
+        if not devices:
+            own[traits.SLICES_UNSEEN] = ""
     advertised = frozenset(name for name, n in node.allocatable.items() if n and "/" in name)
     shut = {each.id for each in detail.devices if each.unhealthy and each.resource_name == BY_CLAIM}
     parts = tuple(_part(each, advertised, each.card_id in shut) for each in devices)

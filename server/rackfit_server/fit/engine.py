@@ -181,6 +181,9 @@ def _despite_doubts(
         sure = decide(supply, cautious, deadline and (time.monotonic() + deadline) / 2, tidy)
         if sure.verdict == VERDICT_FITS:
             return sure
+    if spared := {unit for doubt in doubts if doubt.more_gpus for unit in doubt.units}:
+        pod_sets = [each.less_gpus() if each.unit in spared else each for each in hopeful.pod_sets]
+        hopeful = hopeful._replace(pod_sets=pod_sets)
     decision = decide(supply, hopeful, deadline)
     if decision.verdict == VERDICT_NO_FIT:
         return decision

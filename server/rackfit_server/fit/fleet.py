@@ -42,9 +42,8 @@ _QUICK_NODES = 1000
 
 # What a cluster is or has, beyond what the kernel sees. The last field of its span has these bits.
 _MARKS = at.VARIANT + 1
-_GONE, _LOST, _USAGE_UNKNOWN, _POD_RULES, _VOLUME_ROOM, _LACKS_CLASSES, _FEW_ADAPTERS = (
-    1 << bit for bit in range(7)
-)
+_GONE, _LOST, _USAGE_UNKNOWN, _POD_RULES, _VOLUME_ROOM = (1 << bit for bit in range(5))
+_LACKS_CLASSES, _FEW_ADAPTERS, _MORE_GPUS = (1 << bit for bit in range(5, 8))
 
 
 class _Member(NamedTuple):
@@ -235,6 +234,8 @@ class Fleet:
         if any(RDMA in each.requests for each in workload.pod_sets):
             # Plain units take fewer there than the one for each GPU that was judged.
             self._set(outcomes, _FEW_ADAPTERS, at.OPEN, fits=False)
+        if self._marks_seen & _MORE_GPUS and any(each.gpus for each in workload.pod_sets):
+            self._set(outcomes, _MORE_GPUS, at.OPEN)
         if pools := workload.in_pools():
             self._check_pools(outcomes, variants, pools)
             self._set(outcomes, _LACKS_CLASSES, at.OPEN)
@@ -312,6 +313,7 @@ def _marks_of(supply: Supply) -> int:
         | _VOLUME_ROOM * bool(terms.doubted or supply.has_label(traits.VOLUME_ROOM))
         | _LACKS_CLASSES * bool(terms.lacks_classes)
         | _FEW_ADAPTERS * supply.has_label(traits.FEW_ADAPTERS)
+        | _MORE_GPUS * supply.has_label(traits.SLICES_UNSEEN)
     )
 
 

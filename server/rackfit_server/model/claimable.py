@@ -6,10 +6,6 @@ from rackfit_server.model.parts import SLOTS
 
 BY_CLAIM = "resourceClaims"
 """In place of a resource's name, for a card that only a claim can ask for."""
-MAY_BE_CLAIMED = (
-    "it needs nodes whose GPUs resource claims may hold; "
-    "the inventory must give ResourceClaims and ResourceSlices"
-)
 
 
 class Described(NamedTuple):

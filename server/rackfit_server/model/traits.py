@@ -34,6 +34,8 @@ CARDS_BY_CLAIM = "offers cards only to claims"
 CLAIMS_UNKNOWN = "claims unknown"
 """Its value says why. Where that bears on its GPUs, it has the next too."""
 CARDS_MAY_BE_CLAIMED = "cards may be claimed"
+SLICES_UNSEEN = "slices unseen"
+"""Its devices are not listed at all, so it may have GPUs that only claims can ask for."""
 OF_CLAIMED_CARDS = (CARDS_BY_CLAIM, CARDS_MAY_BE_CLAIMED)
 COUNTS_DEVICES = "counts devices in "
 """Followed by the name of the resource for its RDMA, or of an unusual one for its GPUs."""

@@ -11,7 +11,7 @@ from rackfit_server.model.devices import DeviceRequest
 from rackfit_server.model.labels import NO_LABELS, Labels, PodTerm, Term
 from rackfit_server.model.parts import Wants
 from rackfit_server.model.records import Record
-from rackfit_server.model.resources import NOTHING, Amounts
+from rackfit_server.model.resources import GPU_RESOURCE, NOTHING, Amounts
 from rackfit_server.model.rules import Labelled, Rule
 from rackfit_server.model.terms import Requirements
 
@@ -50,6 +50,10 @@ class PodSet(Record, frozen=True):
     def repels(self) -> tuple[PodTerm, ...]:
         return tuple(each.term for each in self.constraints if isinstance(each, Apart))
 
+    def less_gpus(self) -> "PodSet":
+        rest = {name: n for name, n in self.requests.items() if not GPU_RESOURCE.fullmatch(name)}
+        return self._replace(requests=rest, gpus=None, wants=None)
+
 
 class Obstacle(NamedTuple):
     """A refusal that needs no look at the nodes."""
@@ -64,7 +68,7 @@ class Doubt(NamedTuple):
     """Something unknown that could stop the workload, whose pod sets assume that it does not.
 
     The workload surely fits if it does with these rules and constraints added to the units' pod
-    sets, and with these GPUs. With none of them, it never surely fits. A refusal always stands.
+    sets, and with these GPUs. With none of them, it never surely fits. A refusal stands.
     """
 
     code: int
@@ -75,6 +79,8 @@ class Doubt(NamedTuple):
     constraints: tuple[Constraint, ...] = ()
     gpus: tuple[tuple[int, DeviceRequest], ...] = ()
     """By unit, of the whole workload, in place of the pod sets' own."""
+    more_gpus: bool = False
+    """Whether the units may get GPUs that are not listed. A refusal must then hold without any."""
 
     @classmethod
     def unless(cls, code: int, message: str, units: tuple[int, ...], *terms: Term) -> "Doubt":

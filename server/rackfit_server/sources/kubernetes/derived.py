@@ -1,5 +1,6 @@
 """The objects that are derived from pods: their rules, and those that are pending."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
@@ -19,12 +20,16 @@ from rackfit_server.sources.kubernetes.pods import PodUsage
 
 Name = tuple[Kind, str]
 
+_DRA_DRIVER = re.compile(r"\bdra-|resource-driver")
+
 
 class PodDigest(NamedTuple):
     usage: PodUsage | None
     rules: Rules | None
     pending: str
     """The JSON of its PendingPod, if it is one."""
+    shows_dra: bool
+    """Whether it has resource claims, or is a DRA driver's."""
 
 
 def pod_digest(pod: Pod, usage: PodUsage | None) -> PodDigest | None:
@@ -40,12 +45,15 @@ def pod_digest(pod: Pod, usage: PodUsage | None) -> PodDigest | None:
         rules = None
     if usage:
         usage = usage._replace(allocation=usage.allocation + plan_fields(pod, rules))
-    return PodDigest(usage, rules, pending) if usage or pending else None
+    owner = pod.controller
+    is_driver = owner and owner.kind == "DaemonSet" and _DRA_DRIVER.search(owner.name)
+    shows_dra = bool(is_driver or pod.spec.resource_claims or (usage and usage.resource_claims))
+    return PodDigest(usage, rules, pending, shows_dra) if usage or pending else None
 
 
 def settled(digest: PodDigest, made_with_node: Callable[[bool | None], bool | None]) -> PodDigest:
     """With what is known from elsewhere of whether its controller names its node."""
-    usage, rules, pending = digest
+    usage, rules, pending, _ = digest
     if pending or not (usage and rules):
         return digest
     if (known := made_with_node(rules.made_with_node)) == rules.made_with_node:
@@ -53,7 +61,7 @@ def settled(digest: PodDigest, made_with_node: Callable[[bool | None], bool | No
     rules = with_made_with_node(rules, known)
     # Of a field that is encoded twice, the last counts.
     allocation = usage.allocation + Allocation(rules=rules.name).SerializeToString()
-    return PodDigest(usage._replace(allocation=allocation), rules, pending)
+    return digest._replace(usage=usage._replace(allocation=allocation), rules=rules)
 
 
 class Derived:

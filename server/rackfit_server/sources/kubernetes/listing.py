@@ -25,7 +25,7 @@ from rackfit_server.sources.kubernetes.view import ClusterView
 T = TypeVar("T")
 
 _UNDECIDED = "cannot be listed, so a question that needs them is undecided"
-_NO_SLICES = "cannot be listed, so GPUs that only claims can ask for are missing"
+_NO_SLICES = "cannot be listed, so GPUs that only claims can ask for are not known"
 
 
 class Lister:

@@ -8,7 +8,7 @@ from rackfit_common import limits
 from rackfit_common.quantities import MAX_AMOUNT, format_cpu
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import CPUInfo, Node, ResourcePair
 from rackfit_proto.rackfit.v1.cluster_pb2 import Allocation, Device, NodeDetail
-from rackfit_server.hardware.accelerators import neuron_use
+from rackfit_server.hardware.accelerators import is_other_accelerator, neuron_use
 from rackfit_server.inventory.pod_checks import OWN_FIELDS
 from rackfit_server.sources.kubernetes.claimable import SliceCard, cards_of, write_stock
 from rackfit_server.sources.kubernetes.facts import NodeFacts
@@ -30,6 +30,11 @@ _POOL_LABELS = (
     "kops.k8s.io/instancegroup",
 )
 _INSTANCE_TYPE_LABELS = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
+_GPU_PRESENT = (
+    "nvidia.com/gpu.present",
+    "feature.node.kubernetes.io/amd-gpu",
+    "intel.feature.node.kubernetes.io/gpu",
+)
 _FRAME_BYTES = 4
 
 
@@ -87,6 +92,11 @@ class Machine:
         self._rails = rdma_resources(facts, settings)
         self.problems = [*self.gpus.problems, *rdma_problems(facts, settings)]
         self._host = host.node.resources
+        self.shows_gpus = not self.gpus.unlabelled or "true" in map(facts.labels.get, _GPU_PRESENT)
+
+    def is_plugins(self, resource: str) -> bool:
+        """Whether a device plugin offers accelerators under this name."""
+        return resource in self.gpus.resources or is_other_accelerator(resource)
 
     def describe(
         self, pods: Sequence[PodUsage], rooms: Mapping[str, Room], claims_unknown: str

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from rackfit_common.quantities import MAX_AMOUNT
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import Cluster, GPUInfo, Node
@@ -31,10 +31,19 @@ from rackfit_server.sources.kubernetes.storage import StoragePools
 
 WAITING_HOSTS = 4096
 """Agents' reports that are kept beyond one for each node."""
-_OF_DEVICES = (objects.ResourceSlice, objects.ResourceClaim)
+_OF_DRA = (objects.DeviceClass, objects.ResourceClaim, objects.ResourceClaimTemplate)
 _NO_CLAIMS = "its pods have ResourceClaims that the inventory does not give"
-_NO_SLICES = "claims hold some of its GPUs, and the inventory gives no ResourceSlices"
+_NO_SLICES = "it may have GPUs for claims, and the inventory gives no ResourceSlices"
 _TOO_LARGE = "its pods are too large to list whole, so what turns on the largest is undecided"
+
+
+class _DraSight(NamedTuple):
+    """What is seen of Dynamic Resource Allocation in the cluster as a whole."""
+
+    lacks_claims: bool = False
+    lacks_slices: bool = False
+    slices_refused: bool = False
+    in_use: bool = False
 
 
 class ClusterView:
@@ -57,6 +66,8 @@ class ClusterView:
         """The nodes whose slices or claims have changed since their machines were built."""
         self._unsure: set[str] = set()
         """The nodes with claims that are not known."""
+        self._dra_pods = 0
+        self._dra = _DraSight()
         self._changed_nodes: set[str] = set()
         self._changed_objects: set[tuple[Kind, str]] = set()
         self._told = NodeUpdate()
@@ -84,8 +95,10 @@ class ClusterView:
                 self._unreadable[kind] += 1 if present else -1
                 if kind is objects.StorageClass:
                     (self.pools.unreadable.add if present else self.pools.unreadable.discard)(key)
-            elif isinstance(each, PodDigest) and each.usage:
-                self._move_pod(key, each.usage, present)
+            elif isinstance(each, PodDigest):
+                self._dra_pods += each.shows_dra if present else -each.shows_dra
+                if each.usage:
+                    self._move_pod(key, each.usage, present)
             elif isinstance(each, Context):
                 if each.json:
                     self._changed_objects.add((kind, key))
@@ -107,8 +120,6 @@ class ClusterView:
             self.put(kind, key, None)
         for key, digest in (digests or {}).items():
             self.put(kind, key, digest)
-        if kind in _OF_DEVICES and (digests is None) != (kind in self._unlisted):
-            self._changed_nodes.update(self.machines)
         (self._unlisted.add if digests is None else self._unlisted.discard)(kind)
         (self._forbidden.add if forbidden else self._forbidden.discard)(kind)
         self.pools.put_sight(self._unlisted, self._forbidden)
@@ -223,20 +234,43 @@ class ClusterView:
         return pod._replace(allocation=pod.allocation + more)
 
     def _doubt_claims(self, node: str, pods: Iterable[PodUsage]) -> str:
-        if not self._slices.stock(node):
-            drivers = self._slices.claimed_drivers(node)
-            unseen = objects.ResourceSlice in self._unlisted and any(map(is_gpu_driver, drivers))
-            return _NO_SLICES if unseen else ""
-        claims = self._digests[objects.ResourceClaim]
-        listed = objects.ResourceClaim not in self._unlisted
-        keys = (key for pod in pods for key in pod.resource_claims)
-        known = (isinstance(claims.get(key), Context) if key else listed for key in keys)
-        return "" if all(known) else _NO_CLAIMS
+        unknown = [pod for pod in pods if not all(map(self._knows_claim, pod.resource_claims))]
+        if self._slices.stock(node):
+            return _NO_CLAIMS if unknown else ""
+        if not self._dra.lacks_slices:
+            return ""
+        machine = self.machines[node]
+        # A pod that has its GPUs from a plugin claims something else, such as a network.
+        held = any(set(machine.gpus.resources).isdisjoint(pod.requests or ()) for pod in unknown)
+        held |= any(map(is_gpu_driver, self._slices.claimed_drivers(node)))
+        return _NO_SLICES if held or self._may_hide_gpus(machine) else ""
+
+    def _knows_claim(self, key: str) -> bool:
+        given = self._digests[objects.ResourceClaim].get(key)
+        return isinstance(given, Context) if key else not self._dra.lacks_claims
+
+    def _may_hide_gpus(self, machine: Machine) -> bool:
+        """Where no plugin offers any. Akash's operator would not offer such cards anyway."""
+        if self._settings.akash_operator:
+            return False
+        offered = [n for name, n in machine.facts.allocatable.items() if machine.is_plugins(name)]
+        if self._dra.in_use:
+            return not any(offered)
+        return self._dra.slices_refused and not offered and machine.shows_gpus
 
     def _restock(self) -> None:
         for name in self._restocked & self.machines.keys():
             self._rebuild(name)
         self._restocked.clear()
+        slices = objects.ResourceSlice
+        refused = slices in self._forbidden or bool(self._unreadable[slices])
+        lacks_slices = refused or slices in self._unlisted
+        has_objects = any(self._digests[kind] for kind in (slices, *_OF_DRA))
+        in_use = lacks_slices and bool(self._dra_pods or (refused and has_objects))
+        sight = _DraSight(objects.ResourceClaim in self._unlisted, lacks_slices, refused, in_use)
+        if sight != self._dra:
+            self._dra = sight
+            self._changed_nodes.update(self.machines)
 
     def _move_pod(self, key: str, pod: PodUsage, present: bool) -> None:
         pods = self._pods_on[pod.node]
