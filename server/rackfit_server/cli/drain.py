@@ -1,18 +1,13 @@
 """`rackfit drain`."""
 
-import sys
-
 import click
 
-from rackfit_server.cli.options.connection import Connection, connection_options
 from rackfit_server.cli.options.faults import naming
-from rackfit_server.cli.options.files import Files, file_options
-from rackfit_server.cli.options.target import Target
+from rackfit_server.cli.options.target import Target, target_options
 from rackfit_server.cli.options.values import budget_option, join_commas, split_commas
 from rackfit_server.cli.views.as_json import json_option
 from rackfit_server.cli.views.plans import drain_view
-from rackfit_server.cli.views.text import show
-from rackfit_server.cli.views.verdicts import status_of
+from rackfit_server.cli.views.verdicts import exit_by
 
 
 @click.command()
@@ -24,8 +19,7 @@ from rackfit_server.cli.views.verdicts import status_of
 @click.option("--ignore-daemonsets", is_flag=True, expose_value=False, help="Always so.")
 @budget_option
 @json_option
-@file_options
-@connection_options
+@target_options
 def drain(
     nodes: tuple[str, ...],
     selector: tuple[str, ...],
@@ -34,8 +28,7 @@ def drain(
     delete_emptydir_data: bool,
     budget: float | None,
     as_json: bool,
-    files: Files,
-    connection: Connection,
+    target: Target,
 ) -> None:
     """Say whether nodes can be drained, and where their pods would go. It changes nothing.
 
@@ -43,7 +36,6 @@ def drain(
     """
     if not (nodes or selector or each):
         raise click.UsageError("give some nodes, --selector or --each")
-    target = Target.of(files, connection)
     flags = {"nodes": "NODE", "selector": "--selector", "each": "--each", "budget": "--budget"}
     with target.client() as client, naming(flags):
         plan = client.plan_drain(
@@ -55,8 +47,5 @@ def drain(
             budget=budget,
         )
     plan.commands[:] = target.aimed(plan.commands)
-    if as_json:
-        target.print_json(plan)
-    else:
-        show(drain_view(plan))
-    sys.exit(status_of(plan.verdict))
+    target.print(plan, drain_view, as_json)
+    exit_by([plan.verdict])

@@ -1,17 +1,17 @@
 """`rackfit fit`."""
 
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import click
 
 from rackfit import (
+    VERDICT_FITS,
+    VERDICT_NO_FIT,
     AdviseResponse,
-    FitRequest,
-    FitResponse,
     GroupAdvice,
     GroupFit,
     InvalidRequestError,
@@ -19,10 +19,7 @@ from rackfit import (
     fit_request,
 )
 from rackfit_server.cli.options.asking import Asking, asking_options
-from rackfit_server.cli.options.connection import Connection, connection_options
-from rackfit_server.cli.options.files import Files, file_options, one_standard_input
-from rackfit_server.cli.options.origins import as_a_provider
-from rackfit_server.cli.options.target import Target
+from rackfit_server.cli.options.target import Target, target_options
 from rackfit_server.cli.options.values import FILE
 from rackfit_server.cli.options.what_if import WhatIfChoice, planning_options
 from rackfit_server.cli.progress import progress
@@ -30,9 +27,7 @@ from rackfit_server.cli.terminal import warn
 from rackfit_server.cli.views.answers import fit_view
 from rackfit_server.cli.views.as_json import exact, json_option, print_json, spelt_out
 from rackfit_server.cli.views.text import show
-from rackfit_server.cli.views.verdicts import FITS, NO_FIT, exit_status, status_of
-
-Advise = Callable[[FitRequest], AdviseResponse]
+from rackfit_server.cli.views.verdicts import exit_by
 
 
 @click.command()
@@ -54,8 +49,7 @@ Advise = Callable[[FitRequest], AdviseResponse]
     help="With no server, leave out what the config.yaml of Akash's operator does.",
 )
 @json_option
-@file_options
-@connection_options
+@target_options
 def fit(
     asking: Asking,
     planning: WhatIfChoice,
@@ -63,8 +57,7 @@ def fit(
     provider_config: Path | None,
     operator_config: Path | None,
     as_json: bool,
-    files: Files,
-    connection: Connection,
+    target: Target,
 ) -> None:
     """Say whether a deployment fits, where, and if not, why and what would.
 
@@ -76,13 +69,9 @@ def fit(
 
     Exits with 0 if it fits now, 1 if not, 2 for bad input or no server, and 3 if undecided.
     """
-    target = Target.of(files, connection)
     if provider_config or operator_config:
-        if target.origin is None:
-            flag = "--provider-config" if provider_config else "--operator-config"
-            raise click.UsageError(f"a server has its own settings: give {flag} to it")
-        target = target._replace(origin=as_a_provider(target.origin, operator_config))
-    one_standard_input(asking.file, target.path, planning.pools, planning.catalogue)
+        target.as_a_provider(provider_config, operator_config)
+    target.check_standard_input(asking.file, planning.pools, planning.catalogue)
     asks, options = asking.read()
     pools = planning.read_node_pools()
     add = planning.added(pools)
@@ -90,12 +79,10 @@ def fit(
     for request in requests:
         request.check_bid = request.WhichOneof("ask") in ("sdl", "group_spec")
     answers: list[tuple[GroupFit, GroupAdvice | None]] = []
-    with target.client(provider_config) as client, asking.as_typed():
-        advise = partial(client.advise, pools=pools)
+    with target.client() as client, asking.as_typed():
         for request in requests:
-            response = client.fit(request)
-            advised = _advice(advise, request, response, advice)
-            answers += zip(response.groups, advised, strict=True)
+            response, advise = client.fit(request), partial(client.advise, request, pools=pools)
+            answers += _advised(response.groups, advise, advice)
     if as_json:
         document: dict[str, Any] = {"groups": [_json(*answer) for answer in answers]}
         if target.origin is None:
@@ -103,33 +90,25 @@ def fit(
         print_json(document)
     else:
         show(["\n\n".join("\n".join(fit_view(*answer)) for answer in answers)])
-    sys.exit(exit_status(status_of(group.verdict) for group, _ in answers))
+    exit_by(group.verdict for group, _ in answers)
 
 
-def _advice(
-    advise: Advise, request: FitRequest, response: FitResponse, always: bool | None
-) -> list[GroupAdvice | None]:
-    wanted = [
-        status_of(group.verdict) == NO_FIT if always is None else always
-        for group in response.groups
-    ]
-    if not any(wanted):
-        return [None] * len(wanted)
+def _advised(
+    fits: Sequence[GroupFit], advise: Callable[[], AdviseResponse], always: bool | None
+) -> Iterator[tuple[GroupFit, GroupAdvice | None]]:
+    wanted = [fit.verdict == VERDICT_NO_FIT if always is None else always for fit in fits]
+    found: Sequence[GroupAdvice] = ()
     try:
         with progress("Looking for advice"):
-            advised = advise(request).groups
+            found = advise().groups if any(wanted) else ()
     except InvalidRequestError:
         raise
     except RackfitError as error:
         warn(f"no advice: {error}")
-        return [None] * len(wanted)
-    # The cluster may have changed between the two calls.
-    return [
-        each
-        if want and (status_of(each.fit.verdict) == FITS) == (status_of(group.verdict) == FITS)
-        else None
-        for each, want, group in zip(advised, wanted, response.groups, strict=True)
-    ]
+    for fit, want, advice in zip_longest(fits, wanted, found):
+        # The cluster may have changed between the two calls.
+        agrees = advice and (advice.fit.verdict == VERDICT_FITS) == (fit.verdict == VERDICT_FITS)
+        yield fit, advice if want and agrees else None
 
 
 def _json(group: GroupFit, advice: GroupAdvice | None) -> dict[str, Any]:

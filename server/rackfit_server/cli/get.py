@@ -8,10 +8,9 @@ from msgspec.json import decode
 
 from rackfit import ClusterSummary, Snapshot
 from rackfit_proto.rackfit.v1.service_pb2 import GetClusterResponse
-from rackfit_server.cli.options.connection import Connection, connection_options
-from rackfit_server.cli.options.files import Files, file_options
 from rackfit_server.cli.options.nodes import NodeChoice, node_options
 from rackfit_server.cli.options.origins import read_snapshot
+from rackfit_server.cli.options.target import Target, target_options
 from rackfit_server.cli.progress import progress
 from rackfit_server.cli.terminal import plain, warn
 from rackfit_server.cli.views import words
@@ -32,16 +31,14 @@ from rackfit_server.words import plural
 @json_option
 @click.option("--full", is_flag=True, help="Print JSON with details, objects and reservations too.")
 @click.option("--by", metavar="LABEL", help="Show each domain of this node label, such as a rack.")
-@file_options
-@connection_options
+@target_options
 def get(
     choice: NodeChoice,
     output: str | None,
     as_json: bool,
     full: bool,
     by: str | None,
-    files: Files,
-    connection: Connection,
+    target: Target,
 ) -> None:
     """Show what a cluster has free, or some of its nodes.
 
@@ -55,10 +52,10 @@ def get(
         raise click.UsageError(f"give {'--full' if full else '--by'} or -o {output}, not both")
     as_data = as_json or output in ("json", "yaml")
     write = print_yaml if output == "yaml" else print_json
-    if chosen := files.chosen(connection):
-        snapshot = read_snapshot(*chosen)
+    if target.origins:
+        snapshot = read_snapshot(*next(iter(target.origins.items())))
     else:
-        with progress("Getting the cluster"), connection.client() as client:
+        with target.client("Getting the cluster") as client:
             snapshot = client.get_cluster()
     snapshot = choice.applied(snapshot)
     if by is not None:

@@ -33,18 +33,16 @@ def labels(
 
     from rackfit_common.reading.documents import parse_documents
     from rackfit_common.reading.text_files import display_name, read_text
-    from rackfit_server.app.config_file import read_config
+    from rackfit_server.cli.options.origins import as_operator
     from rackfit_server.sources.kubernetes.dump import view_of_dump
     from rackfit_server.sources.kubernetes.labels import label_changes, labels_on
-    from rackfit_server.sources.kubernetes.operator_config import OperatorConfig
     from rackfit_server.sources.kubernetes.settings import KubernetesSettings
     from rackfit_server.sources.kubernetes.source import KubernetesSource
 
     if inventory and (kubeconfig or context):
         raise click.UsageError("give --inventory or a Kubernetes cluster, not both")
-    config = read_config(OperatorConfig, operator_config) if operator_config else None
     settings = KubernetesSettings(
-        kubeconfig=kubeconfig, context=context, akash_operator=True, operator_config=config
+        kubeconfig=kubeconfig, context=context, **as_operator(operator_config)
     )
     if inventory:
         documents = parse_documents(read_text(inventory), display_name(inventory))
@@ -60,9 +58,7 @@ def labels(
     ]
     if as_json:
         print_json({"changes": changes})
-    elif changes:
-        rows = [["-" if cell is None else cell for cell in each.values()] for each in changes]
-        show(table(["NODE", "LABEL", "NOW", "AFTER"], rows))
     else:
-        show(["No label would change."])
+        rows = [["-" if cell is None else cell for cell in each.values()] for each in changes]
+        show(table(["NODE", "LABEL", "NOW", "AFTER"], rows) or ["No label would change."])
     raise SystemExit(int(any(each["new"] is None for each in changes)))

@@ -1,18 +1,14 @@
 """`rackfit make-room`."""
 
 import shlex
-import sys
 
 import click
 
 from rackfit_server.cli.options.asking import Asking, asking_options
-from rackfit_server.cli.options.connection import Connection, connection_options
-from rackfit_server.cli.options.files import Files, file_options, one_standard_input
-from rackfit_server.cli.options.target import Target
+from rackfit_server.cli.options.target import Target, target_options
 from rackfit_server.cli.views.as_json import json_option
 from rackfit_server.cli.views.plans import room_view
-from rackfit_server.cli.views.text import show
-from rackfit_server.cli.views.verdicts import status_of
+from rackfit_server.cli.views.verdicts import exit_by
 
 
 @click.command("make-room")
@@ -25,15 +21,9 @@ from rackfit_server.cli.views.verdicts import status_of
     help="With --preempt.  [default: that of the file's pods, else 0]",
 )
 @json_option
-@file_options
-@connection_options
+@target_options
 def make_room(
-    asking: Asking,
-    preempt: bool,
-    priority: int | None,
-    as_json: bool,
-    files: Files,
-    connection: Connection,
+    asking: Asking, preempt: bool, priority: int | None, as_json: bool, target: Target
 ) -> None:
     """Find the fewest pods to move so that a workload fits. It changes nothing.
 
@@ -43,19 +33,14 @@ def make_room(
     """
     if priority is not None and not preempt:
         raise click.UsageError("--priority goes with --preempt")
-    target = Target.of(files, connection)
-    one_standard_input(asking.file, target.path)
+    target.check_standard_input(asking.file)
     ask, options = asking.read_one()
     with target.client() as client, asking.as_typed():
         plan = client.make_room(ask, preempt=preempt, priority=priority, **options)
     if plan.commands and options.get("kubernetes") and asking.file != "-":
         namespace = [f"--namespace={asking.namespace}"] * bool(asking.namespace)
-        plan.commands.append(
-            shlex.join(["kubectl", "apply", f"--filename={asking.file}", *namespace])
-        )
+        apply = ["kubectl", "apply", f"--filename={asking.file}", *namespace]
+        plan.commands.append(shlex.join(apply))
     plan.commands[:] = target.aimed(plan.commands)
-    if as_json:
-        target.print_json(plan)
-    else:
-        show(room_view(plan))
-    sys.exit(status_of(plan.verdict))
+    target.print(plan, room_view, as_json)
+    exit_by([plan.verdict])

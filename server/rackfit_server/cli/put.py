@@ -2,9 +2,8 @@
 
 import click
 
-from rackfit_server.cli.options.connection import Connection, connection_options
-from rackfit_server.cli.options.files import Files, kubernetes_options
 from rackfit_server.cli.options.origins import FileOrigin, read_snapshot
+from rackfit_server.cli.options.target import Target, put_options
 from rackfit_server.cli.options.values import ANY_PATH
 from rackfit_server.cli.progress import progress
 from rackfit_server.cli.terminal import warn
@@ -15,23 +14,22 @@ from rackfit_server.words import plural
 
 @click.command()
 @click.argument("file", required=False, type=ANY_PATH)
-@kubernetes_options
 @json_option
-@connection_options
-def put(file: str | None, files: Files, as_json: bool, connection: Connection) -> None:
+@put_options
+def put(file: str | None, as_json: bool, target: Target) -> None:
     """Create a cluster from an inventory FILE, or replace it outright.
 
     FILE is anything that --inventory reads, and - is standard input. In its place, --kubernetes
     puts a Kubernetes cluster as it is now. Reservations stay as they are.
     """
-    origins = [origin for _, origin in files.named()]
-    origins += [FileOrigin(file, files.assume_empty)] if file else []
+    origins = [origin for _, origin in target.named()]
+    origins += [FileOrigin(file, target.assume_empty)] if file else []
     if len(origins) != 1:
         raise click.UsageError("give one inventory: a FILE, --kubernetes or a --context")
-    snapshot = read_snapshot(connection.cluster, origins[0])
+    snapshot = read_snapshot(target.connection.cluster, origins[0])
     for note in snapshot.info.notes:
         warn(note)
-    with progress("Sending the cluster"), connection.client() as client:
+    with progress("Sending the cluster"), target.connection.client() as client:
         header = client.put_cluster(snapshot)
     if as_json:
         print_json({"header": exact(header)})

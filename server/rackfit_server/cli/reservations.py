@@ -22,4 +22,4 @@ def reservations(reservation_id: str | None, as_json: bool, connection: Connecti
     if as_json:
         print_json({"reservations": list(map(exact, found))})
     else:
-        show(reservation_table(found) if found else ["There are no reservations."])
+        show(reservation_table(found) or ["There are no reservations."])

@@ -1,7 +1,5 @@
 """`rackfit reserve`."""
 
-import sys
-
 import click
 
 from rackfit_server.cli.options.asking import Asking, asking_options
@@ -11,7 +9,7 @@ from rackfit_server.cli.progress import progress
 from rackfit_server.cli.views.answers import fit_view
 from rackfit_server.cli.views.as_json import exact, json_option, print_json, spelt_out
 from rackfit_server.cli.views.holds import reservation_table
-from rackfit_server.cli.views.verdicts import status_of
+from rackfit_server.cli.views.verdicts import exit_by
 
 
 @click.command()
@@ -52,4 +50,4 @@ def reserve(
             outcome = ["", *reservation_table([response.reservation])]
         click.echo("\n".join([*fit_view(response.fit), *outcome]), err=bool(printed))
         click.echo(response.manifest, nl=False)
-    sys.exit(status_of(response.fit.verdict))
+    exit_by([response.fit.verdict])

@@ -1,6 +1,5 @@
 """`rackfit screen`."""
 
-import sys
 from typing import Any
 
 import click
@@ -8,15 +7,12 @@ import click
 from rackfit import RANK_MOST_COPIES, RANK_TIGHTEST, Client, GroupSpec, InvalidRequestError
 from rackfit_common import limits
 from rackfit_server.cli.options.asking import Asking, asking_options
-from rackfit_server.cli.options.connection import Connection, server_options
-from rackfit_server.cli.options.files import Files, file_options, one_standard_input
-from rackfit_server.cli.options.local import reading
+from rackfit_server.cli.options.target import Target, fleet_options
 from rackfit_server.cli.options.values import mapping, repeatable
-from rackfit_server.cli.progress import progress
 from rackfit_server.cli.views.as_json import json_option, print_json, spelt_out
-from rackfit_server.cli.views.screening import outcomes_of, screen_status, screen_view
+from rackfit_server.cli.views.screening import outcomes_of, screen_verdict, screen_view
 from rackfit_server.cli.views.text import show
-from rackfit_server.cli.views.verdicts import exit_status
+from rackfit_server.cli.views.verdicts import exit_by
 from rackfit_server.words import listed
 
 _RANKS = {"most-copies": RANK_MOST_COPIES, "tightest": RANK_TIGHTEST}
@@ -42,8 +38,7 @@ _RANKS = {"most-copies": RANK_MOST_COPIES, "tightest": RANK_TIGHTEST}
     help="List so many, with their addresses and reasons.  [default: 10 with --rank]",
 )
 @json_option
-@file_options
-@server_options
+@fleet_options
 def screen(
     asking: Asking,
     explain: tuple[str, ...],
@@ -52,8 +47,7 @@ def screen(
     rank: str | None,
     top: int | None,
     as_json: bool,
-    files: Files,
-    connection: Connection,
+    target: Target,
 ) -> None:
     """Say which clusters a deployment fits on, and what stops the others.
 
@@ -61,8 +55,7 @@ def screen(
     somewhere, 1 if not, 2 for bad input or no server, and 3 if only a stale or undecided cluster
     might do.
     """
-    origins = files.origins(connection)
-    one_standard_input(asking.file, *(origin.path for origin in origins.values()))
+    target.check_standard_input(asking.file)
     asks, options = asking.read()
     choice: dict[str, Any] = {
         "explain": explain,
@@ -72,8 +65,7 @@ def screen(
         "top": top or 0,
         "check_bid": isinstance(asks[0], str | GroupSpec),
     }
-    opened = reading(origins) if origins else connection.client()
-    with progress("Searching"), opened as client, asking.as_typed():
+    with target.client() as client, asking.as_typed():
         responses = [client.screen(ask, **choice, **options) for ask in asks]
         groups = [group for response in responses for group in response.groups]
         if len(set(only)) > sum(map(len, outcomes_of(groups[0]).values())):
@@ -82,7 +74,7 @@ def screen(
         print_json({"groups": list(map(spelt_out, groups))})
     else:
         show(["\n\n".join("\n".join(screen_view(group)) for group in groups)])
-    sys.exit(exit_status(map(screen_status, groups)))
+    exit_by(map(screen_verdict, groups))
 
 
 def _check_names(client: Client, only: list[str]) -> None:

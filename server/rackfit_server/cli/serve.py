@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rackfit_server.cli.options.files import assume_empty_option, named_paths
-from rackfit_server.cli.options.values import ANY_PATH, FILE, Seconds
+from rackfit_server.cli.options.origins import named_paths
+from rackfit_server.cli.options.values import ANY_PATH, FILE, Seconds, assume_empty_option
 from rackfit_server.cli.views.announcer import Announcer
 from rackfit_server.inventory.model import DEFAULT_CLUSTER
 

@@ -9,9 +9,8 @@ import click
 from rackfit import Change, Client, RackfitError, Reservation, Snapshot
 from rackfit_common.replay import Held, Replay
 from rackfit_proto.rackfit.v1.service_pb2 import WatchResponse
-from rackfit_server.cli.options.connection import Connection, connection_options
-from rackfit_server.cli.options.files import Files, file_options
 from rackfit_server.cli.options.local import following
+from rackfit_server.cli.options.target import Target, target_options
 from rackfit_server.cli.terminal import warn
 from rackfit_server.cli.views import words
 from rackfit_server.cli.views.as_json import exact, print_json
@@ -26,16 +25,15 @@ from rackfit_server.cli.views.text import prose, show, styled
     "--json", "as_json", is_flag=True, help="Print each event as a line of protobuf JSON."
 )
 @click.option("--full", is_flag=True, help="Print JSON with labels, pods and objects too.")
-@file_options
-@connection_options
-def watch(as_json: bool, full: bool, files: Files, connection: Connection) -> None:
+@target_options
+def watch(as_json: bool, full: bool, target: Target) -> None:
     """Follow a cluster as it changes: all of it, then what changed.
 
     It reconnects and resumes until you stop it.
     """
-    chosen, printer = files.chosen(connection), _Printer()
+    printer = _Printer()
     with (
-        following(*chosen) if chosen else connection.client() as client,
+        following(target.origins) if target.origins else target.connection.client() as client,
         closing(_events(client, full)) as events,
     ):
         for event in events:

@@ -58,7 +58,7 @@ def _file(flag: str, help_text: str) -> Decorator:
     return click.option(flag, type=_FILE, envvar=variable, help=help_text)
 
 
-_SERVER = (
+SERVER_OPTIONS = (
     click.option(
         "--server",
         "-s",
@@ -85,11 +85,11 @@ _SERVER = (
         "--plaintext-token", is_flag=True, help="Send the token to another machine without TLS."
     ),
 )
-_CLUSTER = click.option(
+CLUSTER_OPTION = click.option(
     "--cluster", "-c", default="", metavar="NAME", help="The cluster, if not `default`."
 )
 
-server_options = bundle("connection", Connection, *_SERVER)
+server_options = bundle("connection", Connection, *SERVER_OPTIONS)
 """For a command about the whole fleet. It gets `connection: Connection`."""
-connection_options = bundle("connection", Connection, _CLUSTER, *_SERVER)
+connection_options = bundle("connection", Connection, CLUSTER_OPTION, *SERVER_OPTIONS)
 """For a command about one cluster: the same, with --cluster."""

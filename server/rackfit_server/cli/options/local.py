@@ -24,7 +24,7 @@ _TIMEOUT_SECONDS = 86400.0
 
 @contextmanager
 def reading(
-    origins: Mapping[str, Origin], provider_config: Path | None = None, *, to_ask: bool = True
+    origins: Mapping[str, Origin], provider_config: Path | None, to_ask: bool
 ) -> Iterator[Client]:
     """A client of clusters that are read once. Questions need the kernel and the sources' notes."""
     inventories = {name: origin.read() for name, origin in origins.items()}
@@ -45,8 +45,9 @@ def reading(
 
 
 @contextmanager
-def following(name: str, origin: Origin) -> Iterator[Client]:
+def following(origins: Mapping[str, Origin]) -> Iterator[Client]:
     """A client of one cluster, which is kept current."""
+    ((name, origin),) = origins.items()
     source = origin.source()
     with _opened(to_ask=False) as (service, client):
         service.follow(name, source, origin.described)

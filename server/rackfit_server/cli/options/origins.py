@@ -3,13 +3,18 @@
 The readers are imported late, so that a call to a server does not wait for them.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import click
+
 from rackfit import Snapshot
+from rackfit_common import limits
 from rackfit_proto.rackfit.v1.cluster_pb2 import (
     SOURCE_KIND_FILE,
     SOURCE_KIND_KUBERNETES,
@@ -18,7 +23,7 @@ from rackfit_proto.rackfit.v1.cluster_pb2 import (
 )
 from rackfit_server.cli.progress import progress
 from rackfit_server.inventory.checks import check_inventory
-from rackfit_server.inventory.model import Inventory
+from rackfit_server.inventory.model import DEFAULT_CLUSTER, Inventory
 
 if TYPE_CHECKING:
     from rackfit_server.sources.files import FileSource
@@ -99,13 +104,36 @@ class KubernetesOrigin:
 Origin = FileOrigin | KubernetesOrigin
 
 
-def as_a_provider(origin: Origin, operator_config: Path | None) -> Origin:
-    """The cluster as Akash's inventory operator shows it to a provider."""
+def cluster_named(name: str) -> str:
+    """A context's name or a file's, as far as a cluster may have it."""
+    return re.sub(r"[^!-~]", "-", name)[: limits.NAME_LENGTH]
+
+
+def named_paths(texts: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """The clusters that --inventory gives. A folder with no name may hold several."""
+    for text in texts:
+        name, equals, path = text.partition("=")
+        named = equals and name and "/" not in name and not os.path.exists(text)  # noqa: PTH110
+        if not (path if named else text):
+            raise click.UsageError(f"--inventory {text!r} names no file")
+        if named:
+            yield name, path
+        elif text != "-" and os.path.isdir(text):  # noqa: PTH112
+            from rackfit_server.sources.folders import clusters_in
+
+            entries = clusters_in(Path(text)) or {DEFAULT_CLUSTER: Path(text)}
+            yield from ((cluster_named(name), str(entry)) for name, entry in entries.items())
+        else:
+            yield DEFAULT_CLUSTER, text
+
+
+def as_operator(config_file: Path | None) -> dict[str, Any]:
+    """The KubernetesSettings that stand in for Akash's inventory operator."""
     from rackfit_server.app.config_file import read_config
     from rackfit_server.sources.kubernetes.operator_config import OperatorConfig
 
-    config = read_config(OperatorConfig, operator_config) if operator_config else None
-    return replace(origin, settings={"akash_operator": True, "operator_config": config})
+    config = read_config(OperatorConfig, config_file) if config_file else None
+    return {"akash_operator": True, "operator_config": config}
 
 
 def read_snapshot(name: str, origin: Origin) -> Snapshot:

@@ -73,6 +73,11 @@ def repeatable(
     return click.option(*names, multiple=True, callback=parsed_by(parse), **more)
 
 
+assume_empty_option = click.option(
+    "--assume-empty",
+    is_flag=True,
+    help="Take it that nodes run no pods but those in the Kubernetes dump.",
+)
 budget_option = click.option(
     "--budget", type=Seconds(), help="The longest search, up to 60s.  [default: 2s]"
 )

@@ -1,25 +1,32 @@
 """Verdicts, with their placements, reasons and advice."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rackfit import (
+    VERDICT_FITS,
     VERDICT_NO_FIT,
+    Attribute,
     GroupAdvice,
     GroupFit,
-    Growth,
     Placement,
     RdmaNetwork,
     Span,
 )
 from rackfit_proto.rackfit.v1.advice_pb2 import SUGGESTION_KIND_OTHER_SHAPE, Count
 from rackfit_server.cli.views.gpus import placed_devices, placed_gpu
-from rackfit_server.cli.views.market import bid_view, pairs_of
-from rackfit_server.cli.views.text import and_more, joined, prose, styled, table
+from rackfit_server.cli.views.text import (
+    and_more,
+    bullets,
+    first_rows,
+    joined,
+    prose,
+    section,
+    table,
+)
 from rackfit_server.cli.views.verdicts import said
-from rackfit_server.words import plural
+from rackfit_server.words import listed, plural
 
-_MOST_PLACEMENTS = 40
 _MOST_SUGGESTIONS = 4
 _MOST_POOLS = 5
 
@@ -27,38 +34,40 @@ _MOST_POOLS = 5
 def fit_view(group: GroupFit, advice: GroupAdvice | None = None, title: str = "") -> list[str]:
     title = title or group.name
     lines = [joined(title and f"{title}: ", said(group.verdict, "fits", "does not fit")).text]
-    if group.placements:
-        lines += _placements(group.placements)
+    lines += placement_table(group.placements)
     if group.spans:
         lines += prose(f"Spans {'; '.join(map(_span, group.spans))}.", "  ")
-    for reason in group.reasons:
-        lines += prose(reason.message, "  - ")
-    for note in group.notes:
-        lines += prose(note, "  ")
+    lines += bullets(reason.message for reason in group.reasons) + bullets(group.notes, "  ")
     if unchecked := pairs_of(group.unchecked_requirements):
         lines += prose(f"Not checked, as the cluster does not declare them: {unchecked}", "  ")
-    if group.HasField("bid"):
-        lines += bid_view(group)
+    lines += _bid(group)
     return lines + (_advice(advice, group.verdict == VERDICT_NO_FIT) if advice else [])
 
 
-def _placements(placements: Sequence[Placement]) -> list[str]:
-    lines = table(
-        ["UNIT", "NODE", "REPLICAS", "GPU", "RDMA", "DEVICES"],
-        [
-            [
-                _unit(each.unit_id, each.services),
-                each.node,
-                str(each.replicas),
-                placed_gpu(each),
-                _rdma(each.rdma),
-                placed_devices(each),
-            ]
-            for each in placements[:_MOST_PLACEMENTS]
-        ],
-        "  ",
-    )
-    return lines + and_more(len(placements), _MOST_PLACEMENTS)
+def placement_table(placements: Sequence[Placement]) -> list[str]:
+    titles = ["UNIT", "NODE", "REPLICAS", "GPU", "RDMA", "DEVICES"]
+    return first_rows(titles, map(_placement, placements), len(placements))
+
+
+def pairs_of(attributes: Iterable[Attribute]) -> str:
+    return ", ".join(f"{each.key}={each.value}" for each in attributes)
+
+
+def _placement(each: Placement) -> list[str]:
+    unit, gpu = _unit(each.unit_id, each.services), placed_gpu(each)
+    return [unit, each.node, str(each.replicas), gpu, _rdma(each.rdma), placed_devices(each)]
+
+
+def _bid(group: GroupFit) -> list[str]:
+    """It goes on from the verdict's own reasons, so that they make one list."""
+    bid = group.bid
+    own = (reason for reason in bid.reasons if reason not in group.reasons)
+    lines = bullets(f"no bid from a stock provider: {reason.message}" for reason in own)
+    if group.verdict == VERDICT_NO_FIT and bid.first_fit == VERDICT_FITS and not bid.reasons:
+        lines += prose("A stock provider's first-fit would miss the obstacle, and may bid.", "  ")
+    if bid.unchecked:
+        lines += prose(f"Not known of the provider: {listed(bid.unchecked)}.", "  ")
+    return lines
 
 
 def _span(span: Span) -> str:
@@ -87,21 +96,20 @@ def _advice(advice: GroupAdvice, refused: bool) -> list[str]:
     ]
     if (plan := advice.plan).moves:
         options.insert(0, plan.message + ("" if plan.proven else " (fewer were not ruled out)"))
-    growth = advice.growth
-    if growth.add:
-        options.append(
-            growth.message + ("" if growth.proven else " (a better set was not ruled out)")
-        )
-    lines = _in_the_way(advice)
-    if options:
-        lines.append(styled("What would fit:", bold=True).text)
-        lines += [line for option in options for line in prose(option, "  - ")]
-    elif refused and not advice.out_of_time:
+    if (growth := advice.growth).add:
+        doubt = "" if growth.proven else " (a better set was not ruled out)"
+        options.append(growth.message + doubt)
+    pods = ([each.node, each.pod, each.owner, each.message] for each in advice.in_the_way)
+    lines = section("In the way:", table(["NODE", "POD", "OWNER", "WHAT"], pods, "  "))
+    lines += section("What would fit:", bullets(options))
+    if refused and not (options or advice.out_of_time):
         lines.append("No smaller request or other hardware was found to fit.")
     if advice.out_of_time:
         lines.append("The search for advice ran out of time. A larger --budget may find more.")
     if advice.HasField("growth") and not growth.add:
-        lines += _no_growth(growth)
+        pools = [f"{pool}: {why}" for pool, why in sorted(growth.unusable.items())]
+        lines += prose(growth.message) + bullets(pools[:_MOST_POOLS])
+        lines += and_more(len(pools), _MOST_POOLS)
     room = [
         f"{_most(each.replicas, 'replica')}"
         + (f" of {_unit(each.unit_id, each.services)}" if each.services else "")
@@ -112,19 +120,6 @@ def _advice(advice: GroupAdvice, refused: bool) -> list[str]:
     if advice.copies.most:
         room.append(f"or the whole group {_most(advice.copies, 'time')}")
     return lines + (prose(f"Room for {', '.join(room)}.") if room else [])
-
-
-def _in_the_way(advice: GroupAdvice) -> list[str]:
-    rows = [[each.node, each.pod, each.owner, each.message] for each in advice.in_the_way]
-    title = styled("In the way:", bold=True).text
-    return [title, *table(["NODE", "POD", "OWNER", "WHAT"], rows, "  ")] if rows else []
-
-
-def _no_growth(growth: Growth) -> list[str]:
-    lines = prose(growth.message)
-    for pool, why in sorted(growth.unusable.items())[:_MOST_POOLS]:
-        lines += prose(f"{pool}: {why}", "  - ")
-    return lines + and_more(len(growth.unusable), _MOST_POOLS)
 
 
 def _most(count: Count, noun: str) -> str:

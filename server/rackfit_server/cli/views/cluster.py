@@ -7,7 +7,7 @@ from rackfit_common.free.amounts import held_ips
 from rackfit_server.cli.views import words
 from rackfit_server.cli.views.meter import NOT_REPORTED, marks, meter
 from rackfit_server.cli.views.nodes import Row, rows_of, table_of
-from rackfit_server.cli.views.text import Cell, joined, prose, styled, table
+from rackfit_server.cli.views.text import Cell, bullets, joined, prose, styled, table
 from rackfit_server.words import plural
 
 
@@ -39,7 +39,7 @@ def heading(snapshot: Snapshot) -> list[str]:
         lines += prose(trouble, "! ", "red" if info.source.stale else "yellow")
     if info.usage_unknown:
         lines += prose("Usage is unknown, so less may be free than is shown.", "! ", "yellow")
-    return lines + [line for note in info.notes for line in prose(note, "Note: ")]
+    return lines + bullets(info.notes, "Note: ")
 
 
 def storage_table(snapshot: Snapshot) -> list[str]:
@@ -56,7 +56,7 @@ def storage_table(snapshot: Snapshot) -> list[str]:
             rows.append(
                 ["leased IPs", meter(ips, source, words.units, 10), _over(source.over_allocated)]
             )
-    return table(["POOL", "FREE", ""], rows) if rows else []
+    return table(["POOL", "FREE", ""], rows)
 
 
 def _over(over_allocated: bool) -> Cell:

@@ -44,17 +44,13 @@ def _row(cluster: ClusterSummary) -> list[Cell]:
 
 
 def _remarks(cluster: ClusterSummary) -> str:
-    out, over, held = (
-        cluster.nodes_out_of_service,
-        cluster.nodes_over_allocated,
-        cluster.reservations,
-    )
+    out, over = cluster.nodes_out_of_service, cluster.nodes_over_allocated
     remarks = [
         words.trouble(cluster.info.source),
         "usage unknown" if cluster.info.usage_unknown else "",
         f"{plural(out, 'node')} out of service" if out else "",
         f"{plural(over, 'node')} over-allocated" if over else "",
-        plural(held, "reservation") if held else "",
+        plural(cluster.reservations, "reservation") if cluster.reservations else "",
         *(gpus.sharing(each) for each in cluster.gpus if each.sharing),
         *(f"{free:,} {name} free" for name, free in sorted(cluster.free_accelerators.items())),
     ]

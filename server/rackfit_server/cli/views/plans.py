@@ -1,19 +1,17 @@
 """Plans, pending pods, and who holds the GPUs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from rackfit_proto.rackfit.v1 import service_pb2 as api
-from rackfit_proto.rackfit.v1.fit_pb2 import VERDICT_FITS, GroupFit, Reason, ReasonCode
-from rackfit_proto.rackfit.v1.plan_pb2 import Move, PendingCause
+from rackfit_proto.rackfit.v1.fit_pb2 import VERDICT_FITS, ReasonCode
+from rackfit_proto.rackfit.v1.plan_pb2 import Loss, Move
 from rackfit_server.cli.terminal import plain
 from rackfit_server.cli.views import words
-from rackfit_server.cli.views.answers import fit_view
+from rackfit_server.cli.views.answers import fit_view, placement_table
 from rackfit_server.cli.views.gpus import shared_as
-from rackfit_server.cli.views.text import Styled, and_more, joined, prose, styled, table
+from rackfit_server.cli.views.text import Cell, bullets, first_rows, joined, prose, section, table
 from rackfit_server.cli.views.verdicts import in_its_colour, said
 from rackfit_server.words import listed, plural
-
-_MOST_ROWS = 40
 
 
 def drain_view(plan: api.PlanDrainResponse) -> list[str]:
@@ -23,7 +21,7 @@ def drain_view(plan: api.PlanDrainResponse) -> list[str]:
     lines = [joined(f"{listed(plan.nodes)}: " if plan.nodes else "", verdict).text]
     if plan.verdict == VERDICT_FITS:
         lines += _moves([*plan.moves, *plan.evictions]) or ["  No pod needs another place."]
-    return [*lines, *_remarks(plan.reasons, plan.notes), *_commands(plan.commands)]
+    return lines + _ending(plan)
 
 
 def room_view(plan: api.MakeRoomResponse) -> list[str]:
@@ -35,13 +33,17 @@ def room_view(plan: api.MakeRoomResponse) -> list[str]:
     lines = [joined(said(plan.verdict, fits, "no room can be made"), proof).text]
     lines += _moves([*plan.evictions, *plan.moves])
     if plan.placements:
-        lines += ["", *fit_view(GroupFit(placements=plan.placements))[1:]][not steps :]
-    return [*lines, *_remarks(plan.reasons, plan.notes), *_commands(plan.commands)]
+        lines += [""] * bool(steps) + placement_table(plan.placements)
+    return lines + _ending(plan)
 
 
-def causes_view(causes: Sequence[PendingCause]) -> list[str]:
+def why_view(found: api.ExplainPodResponse) -> list[str]:
+    if found.groups:
+        advice = found.groups[0]
+        told = advice.suggestions or advice.in_the_way or advice.plan.moves or advice.out_of_time
+        return fit_view(advice.fit, advice if told else None)
     lines = []
-    for cause in causes:
+    for cause in found.causes:
         name = words.enum_words(ReasonCode, cause.code) if cause.code else "would fit now"
         title = f"{plural(cause.count, 'pod')}: {name} {cause.resource}".strip()
         lines.append(in_its_colour(cause.verdict, title).text)
@@ -52,7 +54,7 @@ def causes_view(causes: Sequence[PendingCause]) -> list[str]:
 
 def usage_view(usage: api.GetUsageResponse) -> list[str]:
     title = usage.by.removeprefix("label:").upper()
-    holders = [
+    holders = (
         [
             each.name or "(none)",
             _cards(each.gpus),
@@ -60,10 +62,10 @@ def usage_view(usage: api.GetUsageResponse) -> list[str]:
             f"{each.pods:,}" if each.pods else "",
             ", ".join(each.models),
         ]
-        for each in usage.holders[:_MOST_ROWS]
-    ]
-    lines = table([title, "GPUS", "RESERVED", "PODS", "MODELS"], holders) if holders else []
-    lines += and_more(len(usage.holders) + usage.more_holders, _MOST_ROWS)
+        for each in usage.holders
+    )
+    total = len(usage.holders) + usage.more_holders
+    lines = first_rows([title, "GPUS", "RESERVED", "PODS", "MODELS"], holders, total, indent="")
     kinds = [
         [
             words.gpu_kind(each.sku) + shared_as(each.sharing, each.resource_name),
@@ -82,41 +84,24 @@ def _losses(plan: api.PlanDrainResponse) -> list[str]:
     safe = sum(each.verdict == VERDICT_FITS for each in plan.losses)
     title = f"{safe:,} of {len(plan.losses):,} can be drained, each by itself"
     worst_first = sorted(plan.losses, key=lambda each: each.verdict == VERDICT_FITS)
-    rows: list[list[str | Styled]] = [
-        [
-            each.name,
-            f"{each.nodes:,}",
-            f"{each.pods:,}",
-            said(each.verdict, "yes", "no"),
-            each.reasons[0].message if each.reasons else "",
-        ]
-        for each in worst_first[:_MOST_ROWS]
-    ]
-    return [
-        in_its_colour(plan.verdict, title).text,
-        *table(["NAME", "NODES", "PODS", "DRAIN", "WHY NOT"], rows, "  "),
-        *and_more(len(plan.losses), _MOST_ROWS),
-        *_remarks((), plan.notes),
-    ]
+    titles = ["NAME", "NODES", "PODS", "DRAIN", "WHY NOT"]
+    rows = first_rows(titles, map(_loss, worst_first), len(plan.losses))
+    return [in_its_colour(plan.verdict, title).text, *rows, *_ending(plan)]
+
+
+def _loss(each: Loss) -> list[Cell]:
+    why = each.reasons[0].message if each.reasons else ""
+    return [each.name, f"{each.nodes:,}", f"{each.pods:,}", said(each.verdict, "yes", "no"), why]
 
 
 def _moves(moves: Sequence[Move]) -> list[str]:
-    rows = [[m.pod, m.from_node, m.to_node or "(nowhere)", m.owner] for m in moves[:_MOST_ROWS]]
-    return (
-        [*table(["POD", "FROM", "TO", "OWNER"], rows, "  "), *and_more(len(moves), _MOST_ROWS)]
-        if rows
-        else []
-    )
+    rows = ([each.pod, each.from_node, each.to_node or "(nowhere)", each.owner] for each in moves)
+    return first_rows(["POD", "FROM", "TO", "OWNER"], rows, len(moves))
 
 
-def _remarks(reasons: Iterable[Reason], notes: Iterable[str]) -> list[str]:
-    lines = [line for reason in reasons for line in prose(reason.message, "  - ")]
-    return lines + [line for note in notes for line in prose(note, "  ")]
-
-
-def _commands(commands: Sequence[str]) -> list[str]:
-    title = styled("To carry it out:", bold=True).text
-    return [title, *(f"  {plain(command)}" for command in commands)] if commands else []
+def _ending(plan: api.PlanDrainResponse | api.MakeRoomResponse) -> list[str]:
+    lines = bullets(reason.message for reason in plan.reasons) + bullets(plan.notes, "  ")
+    return lines + section("To carry it out:", [f"  {plain(each)}" for each in plan.commands])
 
 
 def _cards(count: float) -> str:

@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 
-from rackfit import VERDICT_FITS, VERDICT_NO_FIT, Candidate, GroupScreen
-from rackfit_server.cli.views.answers import fit_view
-from rackfit_server.cli.views.market import pairs_of
+from rackfit import VERDICT_FITS, VERDICT_NO_FIT, VERDICT_UNDECIDED, Candidate, GroupScreen, Verdict
+from rackfit_server.cli.views.answers import fit_view, pairs_of
 from rackfit_server.cli.views.text import joined, prose, styled, table, with_remarks
-from rackfit_server.cli.views.verdicts import FITS, NO_FIT, UNDECIDED
 from rackfit_server.words import plural
 
 _MOST_NAMES = 40
@@ -25,10 +23,10 @@ def outcomes_of(group: GroupScreen) -> dict[str, Sequence[str]]:
     return {name.replace("_", " "): getattr(group, name) for name in _OUTCOMES}
 
 
-def screen_status(group: GroupScreen) -> int:
+def screen_verdict(group: GroupScreen) -> Verdict.ValueType:
     if group.fitting:
-        return FITS
-    return UNDECIDED if group.undecided or group.stale else NO_FIT
+        return VERDICT_FITS
+    return VERDICT_UNDECIDED if group.undecided or group.stale else VERDICT_NO_FIT
 
 
 def screen_view(group: GroupScreen) -> list[str]:

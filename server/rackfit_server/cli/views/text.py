@@ -7,6 +7,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import click
@@ -14,7 +15,7 @@ import click
 from rackfit_server.cli.terminal import plain
 
 GAP = "  "
-_WIDEST_PROSE = 120
+_WIDEST_PROSE, _MOST_ROWS = 120, 40
 
 
 class Styled(NamedTuple):
@@ -72,6 +73,21 @@ def table(titles: Sequence[str], rows: Iterable[Sequence[Cell]], indent: str = "
     return side_by_side([column(title, cells) for title, cells in columns], indent)
 
 
+def first_rows(
+    titles: Sequence[str], rows: Iterable[Sequence[Cell]], total: int, indent: str = "  "
+) -> list[str]:
+    """A table that is cut short if it is long, and then says so."""
+    return table(titles, islice(rows, _MOST_ROWS), indent) + and_more(total, _MOST_ROWS)
+
+
+def bullets(texts: Iterable[str], first: str = "  - ") -> list[str]:
+    return [line for text in texts for line in prose(text, first)]
+
+
+def section(title: str, lines: Sequence[str]) -> list[str]:
+    return [styled(title, bold=True).text, *lines] if lines else []
+
+
 def column(title: str, cells: Sequence[Cell]) -> Column:
     distinct = {cell: styled(cell) if isinstance(cell, str) else cell for cell in set(cells)}
     if not (widest := max(cell.width for cell in distinct.values())):
@@ -85,7 +101,7 @@ def column(title: str, cells: Sequence[Cell]) -> Column:
 
 def side_by_side(columns: Iterable[Column], indent: str = "") -> list[str]:
     rows = zip(*filter(None, columns), strict=True)
-    return [indent + GAP.join(row).rstrip() for row in rows] or [indent]
+    return [indent + GAP.join(row).rstrip() for row in rows]
 
 
 def with_remarks(lines: Sequence[str], remarks: Iterable[tuple[str, str | None]]) -> list[str]:

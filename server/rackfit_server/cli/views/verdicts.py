@@ -1,26 +1,24 @@
-"""A verdict as an exit status, and in words."""
+"""A verdict as an exit status, and in words. One that this version lacks counts as undecided."""
 
+import sys
 from collections.abc import Iterable
+from typing import NoReturn
 
 from rackfit import VERDICT_FITS, VERDICT_NO_FIT, Verdict
 from rackfit_server.cli.views.text import Styled, styled
 
-FITS, NO_FIT, UNDECIDED = 0, 1, 3
-
-_COLOURS = {FITS: "green", NO_FIT: "red", UNDECIDED: "yellow"}
+_FITS, _NO_FIT, _UNDECIDED = 0, 1, 3
 
 
-def status_of(verdict: Verdict.ValueType) -> int:
-    return {VERDICT_FITS: FITS, VERDICT_NO_FIT: NO_FIT}.get(verdict, UNDECIDED)
-
-
-def exit_status(statuses: Iterable[int]) -> int:
+def exit_by(verdicts: Iterable[Verdict.ValueType]) -> NoReturn:
     """One refusal settles it, whatever else is undecided."""
-    return max(statuses, key=[FITS, UNDECIDED, NO_FIT].index, default=FITS)
+    others = set(verdicts) - {VERDICT_FITS}
+    sys.exit(_NO_FIT if VERDICT_NO_FIT in others else _UNDECIDED if others else _FITS)
 
 
 def in_its_colour(verdict: Verdict.ValueType, text: str) -> Styled:
-    return styled(text, _COLOURS[status_of(verdict)], bold=True)
+    colour = {VERDICT_FITS: "green", VERDICT_NO_FIT: "red"}.get(verdict, "yellow")
+    return styled(text, colour, bold=True)
 
 
 def said(verdict: Verdict.ValueType, yes: str, no: str) -> Styled:
