@@ -95,14 +95,15 @@ class Findings(Record, frozen=True):
                 return code.REASON_CODE_NOT_REPORTED, each
         if self.cards and (cause := self._gpu_cause(self.cards)):
             return cause, None
-        for each in self.shortfalls:
+        others = [each for each in self.shortfalls if each.resource != GPUS]
+        for each in others:
             if self.cards and each.resource in (CPU, MEMORY, DISK):
                 continue
             if (each.found.room if self.cards else each.found.free // each.requested) < wanted:
                 return lack_code(each.resource), each
         # Each of these limits only some nodes, so none of them shows as short by itself.
-        scaled = [each for each in self.shortfalls if each.resource.startswith(RDMA_AT)]
-        if scaled and all(each.found.room >= wanted for each in self.shortfalls):
+        scaled = [each for each in others if each.resource.startswith(RDMA_AT)]
+        if scaled and all(each.found.room >= wanted for each in others):
             return code.REASON_CODE_INSUFFICIENT_RDMA, scaled[0]
         return code.REASON_CODE_GPUS_STRANDED if self.cards else code.REASON_CODE_FRAGMENTED, None
 
