@@ -7,14 +7,20 @@ from functools import cache
 from itertools import combinations, permutations, product
 
 from rackfit_common.free.amounts import Usage
-from rackfit_proto.rackfit.v1.fit_pb2 import VERDICT_FITS, VERDICT_NO_FIT, VERDICT_UNDECIDED
+from rackfit_proto.rackfit.v1.fit_pb2 import (
+    VERDICT_FITS,
+    VERDICT_NO_FIT,
+    VERDICT_UNDECIDED,
+    GroupFit,
+)
 from rackfit_server.fit.engine import decide, recheck
+from rackfit_server.fit.explain.report import report
 from rackfit_server.fit.supply.supply import Supply
 from rackfit_server.model.devices import Device, DeviceRequest, Gpus
 from rackfit_server.model.nodes import Node
 from rackfit_server.model.resources import PODS
 from rackfit_server.model.terms import Terms
-from rackfit_server.model.workloads import PodSet, Workload
+from rackfit_server.model.workloads import Obstacle, PodSet, Workload
 from tests.fit.edges import SKUS, A, B, C
 from tests.support.seeds import seeds
 
@@ -44,6 +50,18 @@ def all_served(nodes, placed):
     return all(serves(n.gpus, tuple(gpus for gpus, on in placed if on == n.name)) for n in nodes)
 
 
+def some_way_serves(nodes, sets):
+    replicas = [each.gpus for each in sets for _ in range(each.replicas)]
+    every = product([node.name for node in nodes], repeat=len(replicas))
+    return any(all_served(nodes, [*zip(replicas, on, strict=True)]) for on in every)
+
+
+def assert_blames_just_those_that_fail_alone(refusal, nodes, sets):
+    report(answer := GroupFit(), refusal)
+    blamed = {each.unit_ids[0] for each in answer.reasons if len(each.unit_ids) == 1}
+    assert blamed == {each.unit for each in sets if not some_way_serves(nodes, [each])}
+
+
 def test_a_fit_holds_whichever_cards_are_busy_and_is_never_missed():
     seen = Counter()
     for seed in seeds(150, 1000):
@@ -58,9 +76,7 @@ def test_a_fit_holds_whichever_cards_are_busy_and_is_never_missed():
             for unit, skus in enumerate(rng.sample([(A, B), (B, C), (A, B, C), (A,)], 2))
         ]
         plain = PodSet(2, 1, {PODS: 1}, ())
-        replicas = [each.gpus for each in sets for _ in range(each.replicas)]
-        every = product([node.name for node in nodes], repeat=len(replicas))
-        fits = any(all_served(nodes, [*zip(replicas, on, strict=True)]) for on in every)
+        fits = some_way_serves(nodes, sets)
         decision = decide(
             Supply(nodes, Terms()), Workload("", [*sets, plain]), time.monotonic() + 600
         )
@@ -69,6 +85,10 @@ def test_a_fit_holds_whichever_cards_are_busy_and_is_never_missed():
             assert (fits, len({node.gpus.named for node in nodes})) == (True, 2), seed
         else:
             assert decision.verdict == (VERDICT_FITS if fits else VERDICT_NO_FIT), seed
+        if decision.verdict == VERDICT_NO_FIT:
+            assert_blames_just_those_that_fail_alone(decision, nodes, sets)
+        stopped = decide(Supply(nodes, Terms()), Workload("", sets, obstacles=[Obstacle(0, "")]))
+        assert_blames_just_those_that_fail_alone(stopped, nodes, sets)
         placed = [
             (sets[decision.pod_sets[each.pod_set].unit].gpus, each.node.name)
             for each in decision.bindings()

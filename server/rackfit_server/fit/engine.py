@@ -121,12 +121,16 @@ def _across_kinds(
 ) -> Decision:
     """For pod sets that do not fit while each keeps to one kind of GPU on a node."""
     by_card = decide(supply, mixing.card_by_card(supply, workload), deadline, tidy)
-    if by_card.verdict != VERDICT_NO_FIT or not mixing.hides_busy_cards(supply):
+    if by_card.verdict != VERDICT_NO_FIT:
         return by_card
+    # It is explained as it was asked: card by card, a pod set may seem not to fit even alone.
+    refusal = Decision(VERDICT_NO_FIT, supply, workload)
+    if not mixing.hides_busy_cards(supply):
+        return refusal
     if counted := mixing.by_unions(supply, workload):
         decision = decide(supply, counted, deadline, tidy)
         if decision.verdict == VERDICT_NO_FIT:
-            return by_card
+            return refusal
         if not any(mixing.names_mixed_cards(each.node) for each in decision.bindings()):
             return decision
     return Decision(VERDICT_UNDECIDED, supply, workload, doubts=[mixing.BUSY_UNKNOWN])

@@ -1,6 +1,6 @@
 """Why a workload does not fit, in codes and in sentences."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from rackfit_common.quantities import approximate_bytes
 from rackfit_proto.rackfit.v1 import fit_pb2 as code
@@ -12,6 +12,7 @@ from rackfit_server.fit.explain.blame import Blame
 from rackfit_server.fit.explain.domains import name_domains
 from rackfit_server.fit.explain.findings import Findings, RuledOut, examine, lack_code
 from rackfit_server.fit.explain.parts import unmet_wants
+from rackfit_server.fit.mixing import as_seen_by
 from rackfit_server.fit.problem import compile_problem
 from rackfit_server.fit.supply.supply import Supply
 from rackfit_server.fit.supply.table import Table
@@ -30,14 +31,10 @@ def add_reasons(fit: GroupFit, refusal: Decision) -> None:
         _requirements(fit, supply.terms, workload, workload.requirements)
     missing = _pools(fit, supply.terms, workload)
     sets = workload.pod_sets
-    problem = refusal.problem or compile_problem(supply.table, sets, counters_of(supply, sets))
     # The pod sets of one unit differ only in ways that its author did not write.
-    alone = {}
-    for which in range(len(sets)):
-        if findings := examine(supply.table, problem, which):
-            alone[findings.pod_set.unit] = findings
-    for unit in sorted(alone):
-        _pod_set(fit, supply, workload, alone[unit], missing)
+    alone = {findings.pod_set.unit: findings for findings in _unfit_alone(refusal)}
+    for _, findings in sorted(alone.items()):
+        _pod_set(fit, _as_seen_alone(supply, findings.pod_set), workload, findings, missing)
     for pod_set in {each.unit: each for each in sets if each.wants}.values():
         if unmet := unmet_wants(supply, pod_set, pod_set.unit not in alone):
             reason = add_reason(fit, unmet.code, unmet.message, workload, [pod_set.unit])
@@ -48,6 +45,21 @@ def add_reasons(fit: GroupFit, refusal: Decision) -> None:
     if not fit.reasons:
         cause, message, units = Blame(supply, workload).conflict()
         name_domains(add_reason(fit, cause, message, workload, units), supply, workload)
+
+
+def _unfit_alone(refusal: Decision) -> Iterator[Findings]:
+    seen, problem = refusal.supply, refusal.problem
+    sets = problem.pod_sets if problem else refusal.workload.pod_sets
+    for which, pod_set in enumerate(sets):
+        if (own := _as_seen_alone(refusal.supply, pod_set)) is not seen or not problem:
+            seen, problem = own, compile_problem(own.table, sets, counters_of(own, sets))
+        if findings := examine(seen.table, problem, which):
+            yield findings
+
+
+def _as_seen_alone(supply: Supply, pod_set: PodSet) -> Supply:
+    """To a pod set that mixes kinds of GPU, all those that it accepts are one."""
+    return as_seen_by(supply, [pod_set]) if pod_set.gpus and pod_set.gpus.mixed else supply
 
 
 def add_reason(
