@@ -7,7 +7,7 @@ from typing import Any
 from rackfit_common.errors import InvalidRequestError
 from rackfit_common.reading.faults import BadValueError
 from rackfit_common.reading.keys import Keys, fold
-from rackfit_common.reading.messages import to_message
+from rackfit_common.reading.messages import read_message
 from rackfit_proto.akash.deployment.v1beta4.groupspec_pb2 import GroupSpec
 
 GROUPS = 10_000
@@ -26,7 +26,7 @@ _WRAPPERS = (
     "spec",
 )
 _WRAPPER_DEPTH = 8
-_SDL_KEYS = {"version", "services", "profiles"}
+_SDL_KEYS = {"version", "services", "profiles", "deployment"}
 
 
 def is_sdl(documents: Sequence[Any]) -> bool:
@@ -34,7 +34,7 @@ def is_sdl(documents: Sequence[Any]) -> bool:
     for document in documents:
         if isinstance(document, dict) and not _wrapper_key(document):
             keys = set(map(fold, document))
-            if keys & {*_SDL_KEYS, "deployment"} and not keys & {"resources", "name"}:
+            if keys & _SDL_KEYS and not keys & {"resources", "name"}:
                 return True
     return False
 
@@ -52,7 +52,7 @@ def read_group_specs(documents: Sequence[Any], filename: str) -> list[GroupSpec]
                 _refuse_misspelt_wrapper(found)
                 if len(groups) == GROUPS:
                     raise BadValueError(f"the file is over the limit of {GROUPS:,} groups")
-                groups.append(to_message(GroupSpec, found, name, ignored, path))
+                groups.append(read_message(GroupSpec, found, ignored))
             except BadValueError as fault:
                 raise fault.under(*path).at(name) from None
     if not groups:

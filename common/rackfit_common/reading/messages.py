@@ -71,20 +71,22 @@ def to_message(
     ignored: set[str] | None = None,
     path: Sequence[str | int] = (),
 ) -> M:
+    """`read_message`, with a fault as an InvalidRequestError at `path` in the file."""
+    try:
+        return read_message(kind, document, ignored)
+    except BadValueError as fault:
+        raise fault.under(*path).at(filename) from None
+
+
+def read_message(kind: type[M], document: Any, ignored: set[str] | None = None) -> M:
     """Read a document from `parse_documents` as a message of this kind.
 
     Keys may be in any case or spelling that Akash's tools use, and null means absent. A key that
-    may be a slip raises InvalidRequestError, as does a bad value. Any other unknown key is left
-    out and added to `ignored`, except in rackfit's own messages, which take none.
-    `path` says where in its file the document is, for errors.
+    may be a slip raises BadValueError, as does a bad value. Any other unknown key is left out and
+    added to `ignored`, except in rackfit's own messages, which take none.
     """
-    try:
-        [encoded] = _Encoder(set() if ignored is None else ignored).messages(
-            kind.DESCRIPTOR, [document]
-        )
-    except BadValueError as fault:
-        raise fault.under(*path).at(filename) from None
-    return kind.FromString(encoded)
+    encoder = _Encoder(set() if ignored is None else ignored)
+    return kind.FromString(encoder.messages(kind.DESCRIPTOR, [document])[0])
 
 
 class _Encoder:
