@@ -230,6 +230,7 @@ def test_bad_json_has_details_that_name_the_place(server):
     ("verb", "path", "headers", "status", "words"),
     [
         ("POST", "/fit", JSON, 404, f"did you mean {OURS}Fit?"),
+        ("POST", f"{OURS}ListCluster/", JSON, 404, f"did you mean {OURS}ListClusters?"),
         ("GET", "/page/../limits.py", {}, 404, "no such path"),
         ("GET", OURS + "Fit", {}, 405, "with POST"),
         ("POST", "/v1/inventory", JSON, 405, "with GET"),

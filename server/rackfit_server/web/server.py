@@ -5,13 +5,14 @@ import logging
 import ssl
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from aiohttp import web
 from msgspec import json
 
 from rackfit_common.errors import RackfitError, UnavailableError
-from rackfit_common.reading.keys import fold
+from rackfit_common.reading.keys import resembling
 from rackfit_server.rpc.calls import CallerGoneError
 from rackfit_server.rpc.health import Health
 from rackfit_server.rpc.routing import STOPPING, Router, Services, bug
@@ -36,7 +37,7 @@ class HttpListener:
         self._router, self._sites, self._codecs = router, sites, Codecs()
         self._routes = router.routes(services)
         self._documents = page_paths() | operator_paths(self._routes, self._codecs, health)
-        self._by_last_word = {_last_word(path): path for path in sorted(self._routes)}
+        self._by_method = {route.method.name: path for path, route in self._routes.items()}
         self._unary_calls, self._stopping = 0, False
         self._connections = _Connections(
             self._handle,
@@ -103,16 +104,12 @@ class HttpListener:
             finally:
                 self._unary_calls -= unary
         elif not (document := self._documents.get(request.path)):
-            meant = self._by_last_word.get(_last_word(request.path))
+            meant = self._by_method.get(resembling(Path(request.path).name, self._by_method) or "")
             raise UnservedError(404, "no such path" + (f": did you mean {meant}?" if meant else ""))
         elif request.method in ("GET", "HEAD"):
             await document(exchange)
         else:
             raise UnservedError(405, "read this path with GET", {"Allow": "GET, HEAD"})
-
-
-def _last_word(path: str) -> str:
-    return fold(path.rstrip("/").rpartition("/")[2][:100])
 
 
 def _drop_tracebacks(error: BaseException | None) -> None:
