@@ -49,14 +49,11 @@ class Tls:
 def credentials(tls: Tls) -> grpc.ChannelCredentials:
     if (tls.certificate is None) != (tls.key is None):
         raise InvalidRequestError("mutual TLS needs both a client certificate and its key")
-    return grpc.ssl_channel_credentials(
-        _read(tls.ca, "CERTIFICATE"),
-        _read(tls.key, "PRIVATE KEY"),
-        _read(tls.certificate, "CERTIFICATE"),
-    )
+    key = read_pem(tls.key, "PRIVATE KEY")
+    return grpc.ssl_channel_credentials(read_pem(tls.ca), key, read_pem(tls.certificate))
 
 
-def _read(pem: Pem | None, kind: str) -> bytes | None:
+def read_pem(pem: Pem | None, kind: str = "CERTIFICATE") -> bytes | None:
     if pem is None:
         return None
     if isinstance(pem, str) and "-----BEGIN" in pem:

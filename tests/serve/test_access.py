@@ -183,7 +183,7 @@ def test_bad_tls_settings_are_named(pki):
         (TlsSettings(cert=pki.server.cert), "needs both"),
         (TlsSettings(client_ca=pki.ca.cert), "needs both"),
         (TlsSettings(pki.server.cert, pki.reader.key), "its own unencrypted key"),
-        (TlsSettings(*pki.server, client_ca=pki.ca.key), "no PEM certificate"),
+        (TlsSettings(*pki.server, client_ca=pki.ca.key), "no certificate in PEM form"),
     ]:
         with pytest.raises(rackfit.InvalidRequestError, match=complaint):
             load_tls(settings)

@@ -10,6 +10,7 @@ from typing import Any
 
 import grpc
 
+from rackfit_common.connections import read_pem
 from rackfit_common.errors import InvalidRequestError
 from rackfit_common.reading.text_files import read_text, tokens_in
 from rackfit_server.access.callers import Caller, Role
@@ -90,8 +91,8 @@ class Tls:
         cert, key, client_ca = settings.cert, settings.key, settings.client_ca
         if not (cert and key):
             raise InvalidRequestError.at("tls", "needs both --tls-cert and --tls-key")
-        pair = _read(key), _read(cert)
-        authorities = _read(client_ca) if client_ca else None
+        pair: Any = read_pem(key, "PRIVATE KEY"), read_pem(cert)
+        authorities = read_pem(client_ca)
         # This comes first, since gRPC reports a bad file only as a port that will not bind.
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         try:
@@ -176,10 +177,3 @@ def _tokens(text: str, place: str, revoking: bool) -> dict[int, str]:
     if not (found or revoking):
         raise InvalidRequestError.at(place, "holds no token")
     return found
-
-
-def _read(file: Path) -> bytes:
-    try:
-        return file.read_bytes()
-    except OSError as error:
-        raise InvalidRequestError.at(str(file), f"cannot be read: {error.strerror}") from None
