@@ -32,8 +32,7 @@ Code = grpc.StatusCode
 @asynccontextmanager
 async def serving(warm=True, **methods):
     recorded = []
-    meter = SimpleNamespace(recorder=lambda m: lambda code, _: recorded.append((m.name, code)))
-    router = Router(Access(Role.WRITE), meter)
+    router = Router(Access(Role.WRITE), lambda m: lambda code, _: recorded.append((m.name, code)))
     if warm:
         router.kernel_is_warm()
     servicer = SimpleNamespace(**{m.name: methods.get(m.name) for m in SERVICE.methods})

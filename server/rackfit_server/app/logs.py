@@ -21,36 +21,25 @@ def configure_logs(level: str, form: str) -> None:
 
 
 class _Structured(logging.Formatter):
-    def head(self, record: logging.LogRecord) -> dict[str, str]:
-        time = datetime.fromtimestamp(record.created, UTC)
-        return {
-            "time": time.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
-            "level": record.levelname.lower(),
-            "message": record.getMessage(),
-        }
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
 
-    def fields(self, record: logging.LogRecord) -> dict[str, object]:
+    def format(self, record: logging.LogRecord) -> str:
+        created = datetime.fromtimestamp(record.created, UTC)
+        time = created.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        level, message = record.levelname, record.getMessage()
         fields = {key: value for key, value in vars(record).items() if key not in _STANDARD}
         if record.exc_info:
             fields["stack"] = self.formatException(record.exc_info)
-        return fields
+        if self._as_json:
+            head = {"time": time, "level": level.lower(), "message": message, "logger": record.name}
+            return json.dumps(head | fields | head, default=str)
+        pairs = [f"{key}={_quoted(str(value))}" for key, value in fields.items()]
+        return " ".join([time, level, message if message.isprintable() else repr(message), *pairs])
 
 
-class _Json(_Structured):
-    def format(self, record: logging.LogRecord) -> str:
-        line = {**self.head(record), "logger": record.name}
-        return json.dumps(line | self.fields(record) | line, default=str)
-
-
-class _Text(_Structured):
-    def format(self, record: logging.LogRecord) -> str:
-        time, level, message = self.head(record).values()
-        fields = [f"{key}={_quoted(str(value))}" for key, value in self.fields(record).items()]
-        shown = message if message.isprintable() else repr(message)
-        return " ".join([time, level.upper(), shown, *fields])
-
-
-FORMATTERS = {"json": _Json(), "text": _Text()}
+FORMATTERS = {"json": _Structured(as_json=True), "text": _Structured(as_json=False)}
 
 
 def _quoted(text: str) -> str:

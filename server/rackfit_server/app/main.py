@@ -29,7 +29,7 @@ from rackfit_server.app.supervision import Supervisor
 from rackfit_server.fit.warmup import warm_up
 from rackfit_server.rpc import health
 from rackfit_server.rpc.reflection import reflection_servicers
-from rackfit_server.rpc.routing import Router, Services
+from rackfit_server.rpc.routing import Meter, Router, Services
 from rackfit_server.rpc.server import Listener
 from rackfit_server.rpc.servicers import servicers
 from rackfit_server.state.clusters import Clusters
@@ -138,13 +138,13 @@ class _App:
             address = self._probe_address._replace(port=listener.port)
             log.info("health port open", extra={"address": str(address)})
 
-    def _open_metrics(self, stack: AsyncExitStack, clusters: Clusters) -> Metrics | None:
+    def _open_metrics(self, stack: AsyncExitStack, clusters: Clusters) -> Meter | None:
         if not self._metrics_address:
             return None
         metrics = Metrics(clusters, self._health, self._supervisor, self._reloader)
         address = stack.enter_context(metrics.exposed(self._metrics_address))
         log.info("metrics port open", extra={"address": str(address)})
-        return metrics
+        return metrics.recorder
 
     async def _listen(
         self, stack: AsyncExitStack, clusters: Clusters, sources: Sources, router: Router
@@ -216,13 +216,9 @@ class _App:
             await asyncio.to_thread(self._tls.load, settings.tls)
 
     async def _warm_up(self) -> None:
-        def on_compile() -> None:
-            log.info("compiling the fit kernel; this happens once, and fits wait for it")
-
-        thread = ThreadPoolExecutor(1, "warm-up")
-        warming = thread.submit(warm_up, on_compile)
-        thread.shutdown(wait=False)
-        await asyncio.wrap_future(warming)
+        say = partial(log.info, "compiling the fit kernel; this happens once, and fits wait for it")
+        # Stopping would wait for one of the loop's own threads.
+        await asyncio.wrap_future(ThreadPoolExecutor(1, "warm-up").submit(warm_up, say))
 
     async def _follow_store(self, store: Store, announce: Callable[[], None]) -> None:
         """Keep health equal to the store's, and announce the first time that it is well."""

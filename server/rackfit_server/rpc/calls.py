@@ -1,6 +1,6 @@
 """A call, as every transport hands it to the router and the servicers."""
 
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -23,15 +23,13 @@ class Call(Credentials, Protocol):
 
 
 class StreamCall(Call, Protocol):
+    """Reflection also needs `receive_each`, which only gRPC has."""
+
     def open(self) -> Awaitable[object]:
         """Tell the caller that its stream has begun. Nothing is sent before this."""
 
     def send(self, reply: bytes) -> Awaitable[object]:
         """Wait while the caller is behind. Raises CallerGoneError."""
-
-
-class TwoWayCall(StreamCall, Protocol):
-    def receive_each(self) -> AsyncIterator[bytes]: ...
 
 
 class CallerGoneError(Exception):

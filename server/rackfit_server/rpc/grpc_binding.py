@@ -36,7 +36,7 @@ def handler(route: Route) -> Any:
 
 
 class GrpcCall(Uploading):
-    """Implements calls.TwoWayCall."""
+    """Implements calls.StreamCall."""
 
     __slots__ = ()
 

@@ -31,7 +31,7 @@ class Health:
         if serving != self.serving:
             self.serving = serving
             self._changed.set()
-            self._changed = asyncio.Event()
+            self._changed.clear()
 
     async def Check(self, request: Any, call: object) -> Any:
         status = self._status(request.service)
@@ -46,11 +46,11 @@ class Health:
     async def Watch(self, request: Any, call: object) -> AsyncIterator[Any]:
         sent = None
         while True:
-            changed = self._changed
             if (status := self._status(request.service)) != sent:
                 yield _Reply(status=status)
                 sent = status
-            await changed.wait()
+            else:
+                await self._changed.wait()
 
     def _status(self, name: str) -> Any:
         if name in self._names:

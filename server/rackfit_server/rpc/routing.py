@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing, closing, suppress
 from functools import cache
 from time import perf_counter
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import Message
@@ -29,12 +29,7 @@ Services = Sequence[tuple[ServiceDescriptor, object]]
 
 Recorder = Callable[[str, float], None]
 """Takes the name of the status, and the seconds, of each call to one method."""
-
-
-class Meter(Protocol):
-    def recorder(self, method: MethodDescriptor) -> Recorder: ...
-
-
+Meter = Callable[[MethodDescriptor], Recorder]
 _Answer = Callable[[Any], Awaitable[Any]]
 
 
@@ -120,7 +115,7 @@ class Router:
 
     def _route(self, method: MethodDescriptor, serve: Any) -> Route:
         inner = (self._stream if method.server_streaming else self._unary)(method, serve)
-        record = self._meter.recorder(method) if self._meter else None
+        record = self._meter(method) if self._meter else None
 
         async def answer(call: Call) -> Any:
             started = perf_counter()

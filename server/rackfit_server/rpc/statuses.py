@@ -1,7 +1,6 @@
 """Turning a RackfitError into a gRPC status that any client will accept."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import grpc
 from google.rpc.error_details_pb2 import BadRequest
@@ -17,22 +16,15 @@ _FIELD_BYTES = 300
 _DESCRIPTION_BYTES = 800
 
 
-class Refusal(NamedTuple):
+def refusal(error: RackfitError) -> tuple[grpc.StatusCode, str, tuple[tuple[str, bytes], ...]]:
     """The arguments of `context.abort`."""
-
-    code: grpc.StatusCode
-    message: str
-    trailers: tuple[tuple[str, bytes], ...] = ()
-
-
-def refusal(error: RackfitError) -> Refusal:
     code = grpc.StatusCode[error.code]
     message = short_message(error)
     if not isinstance(error, InvalidRequestError) or not error.violations:
-        return Refusal(code, message)
+        return code, message, ()
     status = Status(code=code.value[0], message=message)
     status.details.add().Pack(bad_request(error.violations))
-    return Refusal(code, message, (("grpc-status-details-bin", status.SerializeToString()),))
+    return code, message, (("grpc-status-details-bin", status.SerializeToString()),)
 
 
 def short_message(error: RackfitError) -> str:

@@ -7,7 +7,6 @@ A browser says in Origin whose page sent a request. A site that points its own n
 import ipaddress
 import re
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 
 from rackfit_common.errors import InvalidRequestError, PermissionDeniedError
 from rackfit_server.access.policy import Access
@@ -73,7 +72,6 @@ def _host_name(authority: str) -> str:
     return (found["v6"] or found["name"]) if found else ""
 
 
-@lru_cache(256)
 def _needs_no_dns(name: str) -> bool:
     try:
         ipaddress.ip_address(name)
