@@ -11,8 +11,8 @@ from rackfit_proto.akash.inventory.v1.inventory_pb2 import Node
 from rackfit_proto.rackfit.v1.cluster_pb2 import OUT_OF_SERVICE_CAUSE_CORDONED
 from rackfit_server.inventory.notes import public_part
 from rackfit_server.inventory.pool_marks import is_unsized
+from rackfit_server.kubernetes.objects import KINDS
 from rackfit_server.sources.kubernetes import api, kubeconfig
-from rackfit_server.sources.kubernetes.digests import KINDS
 from rackfit_server.sources.kubernetes.dump import read_dump
 from rackfit_server.sources.kubernetes.settings import KubernetesSettings
 from tests.kubernetes.helpers import GPU, Proxy, by_name, figures, following, pools, skus, until

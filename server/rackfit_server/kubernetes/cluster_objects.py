@@ -178,6 +178,10 @@ def _quantities(item: Object) -> Iterator[tuple[str, str]]:
         case objects.CSIStorageCapacity():
             largest = item.maximum_volume_size or "0"
             lists = [{"capacity": item.capacity, "maximumVolumeSize": largest}]
+        case objects.CephBlockPool():
+            lists = [{"maxSize": item.spec.quotas.max_size or "0"}]
+        case objects.CephFilesystem():
+            lists = [{"maxSize": each.quotas.max_size or "0"} for each in item.spec.data_pools]
         case objects.ResourceClaim() | objects.ResourceClaimTemplate():
             claim = item if isinstance(item, objects.ResourceClaim) else item.spec
             wishes = (wish for each in claim.spec.devices.requests for wish in each.wishes.values())

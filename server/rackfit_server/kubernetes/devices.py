@@ -10,7 +10,6 @@ from msgspec.structs import asdict, replace
 from rackfit_common.errors import InvalidRequestError
 from rackfit_common.reading.values import quantity
 from rackfit_server.kubernetes.amounts import Exact, amount
-from rackfit_server.kubernetes.objects import Taint
 from rackfit_server.kubernetes.objects.devices import (
     Attribute,
     Capacity,
@@ -23,6 +22,7 @@ from rackfit_server.kubernetes.objects.devices import (
     TaintRuleSpec,
 )
 from rackfit_server.kubernetes.objects.meta import Part
+from rackfit_server.kubernetes.objects.nodes import Taint
 from rackfit_server.model.claimable import Described
 
 IDENTITY = frozenset(

@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from rackfit_common.quantities import format_bytes, format_cpu
 from rackfit_server.kubernetes.amounts import amount, amounts
-from rackfit_server.kubernetes.objects import Expression
-from rackfit_server.kubernetes.objects.meta import NodeSelector, NodeTerm
+from rackfit_server.kubernetes.objects.meta import Expression, NodeSelector, NodeTerm
 from rackfit_server.kubernetes.objects.pods import (
     Container,
     NodeAffinity,

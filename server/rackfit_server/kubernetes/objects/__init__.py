@@ -1,5 +1,7 @@
 """The fields that are read of each Kubernetes object. Decoding skips all the others."""
 
+# mypy: implicit-reexport
+
 from rackfit_server.kubernetes.objects.ceph import CephBlockPool, CephCluster, CephFilesystem
 from rackfit_server.kubernetes.objects.devices import (
     DeviceClass,
@@ -10,8 +12,8 @@ from rackfit_server.kubernetes.objects.devices import (
 )
 from rackfit_server.kubernetes.objects.evictions import PodDisruptionBudget
 from rackfit_server.kubernetes.objects.jobs import ClusterTrainingRuntime, TrainingRuntime
-from rackfit_server.kubernetes.objects.meta import Expression, Object, Selector
-from rackfit_server.kubernetes.objects.nodes import Node, Taint
+from rackfit_server.kubernetes.objects.meta import Object
+from rackfit_server.kubernetes.objects.nodes import Node
 from rackfit_server.kubernetes.objects.pods import Pod
 from rackfit_server.kubernetes.objects.policies import (
     LimitRange,
@@ -32,6 +34,7 @@ from rackfit_server.kubernetes.objects.topology import HyperNode, KaiTopology, T
 
 Kind = type[Object]
 STORAGE_KINDS: tuple[Kind, ...] = (StorageClass, CSIStorageCapacity, PersistentVolume)
+DEVICE_KINDS = ResourceSlice, DeviceClass, DeviceTaintRule, ResourceClaim, ResourceClaimTemplate
 CONTEXT_KINDS: tuple[Kind, ...] = (
     *(Namespace, ResourceQuota, LimitRange, PriorityClass, RuntimeClass),
     PodDisruptionBudget,
@@ -40,43 +43,7 @@ CONTEXT_KINDS: tuple[Kind, ...] = (
     *(CephCluster, CephBlockPool, CephFilesystem),
     *(TrainingRuntime, ClusterTrainingRuntime),
     *(Topology, KaiTopology, HyperNode),
-    *(ResourceSlice, DeviceClass, DeviceTaintRule, ResourceClaim, ResourceClaimTemplate),
+    *DEVICE_KINDS,
 )
 """The kinds other than nodes and pods that bear on where a manifest's pods can go."""
-
-__all__ = [
-    "CONTEXT_KINDS",
-    "STORAGE_KINDS",
-    "CSIDriver",
-    "CSINode",
-    "CSIStorageCapacity",
-    "CephBlockPool",
-    "CephCluster",
-    "CephFilesystem",
-    "ClusterTrainingRuntime",
-    "DeviceClass",
-    "DeviceTaintRule",
-    "Expression",
-    "HyperNode",
-    "KaiTopology",
-    "Kind",
-    "LimitRange",
-    "Namespace",
-    "Node",
-    "Object",
-    "PersistentVolume",
-    "PersistentVolumeClaim",
-    "Pod",
-    "PodDisruptionBudget",
-    "PriorityClass",
-    "ResourceClaim",
-    "ResourceClaimTemplate",
-    "ResourceQuota",
-    "ResourceSlice",
-    "RuntimeClass",
-    "Selector",
-    "StorageClass",
-    "Taint",
-    "Topology",
-    "TrainingRuntime",
-]
+KINDS: tuple[Kind, ...] = (Node, Pod, *CONTEXT_KINDS)

@@ -1,6 +1,6 @@
 """Inventory from Kubernetes, watched live or read from a dump.
 
-    source -> session -> listing -> api --+                   +-> nodes     facts, pods, gpus, rdma
+    source -> session -> listing -> api --+                   +-> nodes     pods, gpus, rdma, claims
                                           +-> digests -> view-+
     dump ---------------------------------+                   +-> storage   volumes, reach
 

@@ -15,11 +15,11 @@ from rackfit_server.kubernetes.allocations import volume_claims
 from rackfit_server.kubernetes.cluster_objects import in_its_namespace
 from rackfit_server.kubernetes.documents import field, group_of, is_custom, items_of, kind_of
 from rackfit_server.kubernetes.loose import read_loosely
-from rackfit_server.kubernetes.objects import Kind
-from rackfit_server.sources.kubernetes.derived import PodDigest, settled
-from rackfit_server.sources.kubernetes.digests import KINDS, Digest
+from rackfit_server.kubernetes.objects import KINDS, Kind
+from rackfit_server.sources.kubernetes.digests import Digest
 from rackfit_server.sources.kubernetes.facts import NodeFacts
 from rackfit_server.sources.kubernetes.omissions import Namespaces, Templates
+from rackfit_server.sources.kubernetes.pods import PodDigest, settled
 from rackfit_server.sources.kubernetes.settings import KubernetesSettings
 from rackfit_server.sources.kubernetes.view import ClusterView
 from rackfit_server.words import plural

@@ -9,7 +9,7 @@ from rackfit_proto.rackfit.v1.cluster_pb2 import (
     OutOfService,
 )
 from rackfit_server.kubernetes.amounts import amounts
-from rackfit_server.kubernetes.objects import Node, Taint
+from rackfit_server.kubernetes.objects.nodes import Node, Taint
 from rackfit_server.sources.kubernetes import hami
 
 _MANAGED_LABELS = (

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rackfit_common import limits
 from rackfit_common.quantities import MAX_AMOUNT, format_cpu
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import CPUInfo, Node, ResourcePair
-from rackfit_proto.rackfit.v1.cluster_pb2 import Allocation, Device, NodeDetail
+from rackfit_proto.rackfit.v1.cluster_pb2 import Allocation, Device, NodeDetail, VolumeRoom
 from rackfit_server.hardware.accelerators import is_other_accelerator, neuron_use
 from rackfit_server.inventory.pod_checks import OWN_FIELDS
 from rackfit_server.sources.kubernetes.claimable import SliceCard, cards_of, write_stock
@@ -59,17 +59,11 @@ class Host(NamedTuple):
 
 
 class Room(NamedTuple):
-    """What a node can provision of one storage class. None is no limit of its own."""
+    """What a node can provision of one storage class."""
 
-    free: int | None = None
-    largest: int | None = None
+    limits: VolumeRoom | None = None
     on_disk: int | None = None
     """Where volumes share the disk of its pods, the size of those that are there."""
-    smallest: int | None = None
-    """Of its static volumes."""
-    volumes: int | None = None
-    shared: tuple[str, int] | None = None
-    """The name of the space that it shares with other nodes, and what is free there."""
     offered: bool = True
     """False where the class is in no pool of the node's, and only a manifest can name it."""
 
@@ -92,11 +86,15 @@ class Machine:
         self._rails = rdma_resources(facts, settings)
         self.problems = [*self.gpus.problems, *rdma_problems(facts, settings)]
         self._host = host.node.resources
-        self.shows_gpus = not self.gpus.unlabelled or "true" in map(facts.labels.get, _GPU_PRESENT)
 
-    def is_plugins(self, resource: str) -> bool:
-        """Whether a device plugin offers accelerators under this name."""
-        return resource in self.gpus.resources or is_other_accelerator(resource)
+    def may_hide_gpus(self, dra_in_use: bool) -> bool:
+        """Whether slices that are not seen may give it GPUs. Akash's operator would offer none."""
+        facts, gpus = self.facts, self.gpus
+        plugins = [*gpus.resources, *filter(is_other_accelerator, facts.allocatable)]
+        if self._for_akash or any(map(facts.allocatable.get, plugins)):
+            return False
+        shows_gpus = not gpus.unlabelled or "true" in map(facts.labels.get, _GPU_PRESENT)
+        return dra_in_use or (shows_gpus and not plugins)
 
     def describe(
         self, pods: Sequence[PodUsage], rooms: Mapping[str, Room], claims_unknown: str
@@ -196,19 +194,11 @@ def _plugin_gpus(
 
 
 def _write_rooms(detail: NodeDetail, rooms: Mapping[str, Room], free_disk: int) -> None:
-    for name, (free, largest, on_disk, smallest, volumes, shared, _) in rooms.items():
+    for name, (room, on_disk, _) in rooms.items():
         if on_disk is not None:
-            free, detail.volume_room[name].on_node_disk = max(free_disk - on_disk, 0), True
-        if free is not None:
-            detail.volume_room[name].free_bytes = min(free, MAX_AMOUNT)
-        if largest is not None:
-            detail.volume_room[name].largest_bytes = largest
-        if smallest is not None:
-            detail.volume_room[name].smallest_bytes = smallest
-        if volumes is not None:
-            detail.volume_room[name].free_volumes = volumes
-        if shared:
-            detail.volume_room[name].shared_space, detail.volume_room[name].shared_bytes = shared
+            room = VolumeRoom(free_bytes=max(free_disk - on_disk, 0), on_node_disk=True)
+        if room is not None:
+            detail.volume_room[name].CopyFrom(room)
 
 
 def _write_allocations(detail: NodeDetail, pods: Sequence[bytes]) -> None:

@@ -1,12 +1,16 @@
-"""What is kept of a pod that holds room."""
+"""What is kept of a pod: the room that it holds, and what a plan needs to place it."""
 
 import math
+import re
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from rackfit_common.errors import InvalidRequestError
 from rackfit_common.quantities import MAX_AMOUNT
 from rackfit_proto.rackfit.v1.cluster_pb2 import Allocation, Claim
+from rackfit_server.kubernetes import residents
 from rackfit_server.kubernetes.allocations import allocation
 from rackfit_server.kubernetes.amounts import amount
 from rackfit_server.kubernetes.landing import claim_requests, claimed_unit
@@ -16,9 +20,11 @@ from rackfit_server.sources.kubernetes import hami
 
 Resource = str | hami.Share
 
+_DRA_DRIVER = re.compile(r"\bdra-|resource-driver")
+
 
 class PodUsage(NamedTuple):
-    """All that is kept of a pod."""
+    """What a pod has of its node."""
 
     node: str
     requests: dict[Resource, int] | None
@@ -30,7 +36,49 @@ class PodUsage(NamedTuple):
     """Their keys. An empty one is a claim that the pod does not name yet."""
 
 
-def pod_usage(pod: Pod, count_memory_volumes: bool) -> PodUsage | None:
+class PodDigest(NamedTuple):
+    usage: PodUsage | None
+    rules: residents.Rules | None
+    pending: str
+    """The JSON of its PendingPod, if it is one."""
+    shows_dra: bool
+    """Whether it has resource claims, or is a DRA driver's."""
+
+
+def pod_digest(pod: Pod, count_memory_volumes: bool) -> PodDigest | None:
+    usage = _usage(pod, count_memory_volumes)
+    waits = not (pod.spec.node_name or pod.metadata.deletion_timestamp or pod.finished)
+    rules, pending = None, ""
+    try:
+        if waits or (usage and pod.spec.node_name):
+            rules = residents.rules_of(pod)
+        if waits and rules:
+            pending = residents.pending_json(pod, rules)
+    except InvalidRequestError:
+        # It is too large to keep, but still holds its room.
+        rules = None
+    if usage:
+        usage = usage._replace(allocation=usage.allocation + residents.plan_fields(pod, rules))
+    owner = pod.controller
+    is_driver = owner and owner.kind == "DaemonSet" and _DRA_DRIVER.search(owner.name)
+    shows_dra = bool(is_driver or pod.spec.resource_claims or (usage and usage.resource_claims))
+    return PodDigest(usage, rules, pending, shows_dra) if usage or pending else None
+
+
+def settled(digest: PodDigest, made_with_node: Callable[[bool | None], bool | None]) -> PodDigest:
+    """With what is known from elsewhere of whether its controller names its node."""
+    usage, rules, pending, _ = digest
+    if pending or not (usage and rules):
+        return digest
+    if (known := made_with_node(rules.made_with_node)) == rules.made_with_node:
+        return digest
+    rules = residents.with_made_with_node(rules, known)
+    # Of a field that is encoded twice, the last counts.
+    allocation = usage.allocation + Allocation(rules=rules.name).SerializeToString()
+    return digest._replace(usage=usage._replace(allocation=allocation), rules=rules)
+
+
+def _usage(pod: Pod, count_memory_volumes: bool) -> PodUsage | None:
     """None for a pod that holds nothing, because it has no node or has finished."""
     spec = pod.spec
     node = sys.intern(spec.node_name or pod.status.nominated_node_name)

@@ -8,10 +8,9 @@ from http import HTTPStatus
 from rackfit_common.errors import InvalidRequestError
 from rackfit_server.inventory.feed import Feed
 from rackfit_server.inventory.model import NodeUpdate
-from rackfit_server.kubernetes.objects import Kind
+from rackfit_server.kubernetes.objects import KINDS, Kind
 from rackfit_server.sources.kubernetes.api import Api
 from rackfit_server.sources.kubernetes.connection import ApiError
-from rackfit_server.sources.kubernetes.digests import KINDS
 from rackfit_server.sources.kubernetes.labels import label_changes
 from rackfit_server.sources.kubernetes.listing import Lister, can_do_without
 from rackfit_server.sources.kubernetes.settings import KubernetesSettings

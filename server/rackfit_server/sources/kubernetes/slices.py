@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from rackfit_server.kubernetes.amounts import Exact, amount
 from rackfit_server.kubernetes.devices import Description, current, describe, use_of
-from rackfit_server.kubernetes.objects import Object
 from rackfit_server.kubernetes.objects.devices import (
     DeviceTaintRule,
     Figure,
     ResourceClaim,
+    ResourceSlice,
     Result,
     SliceDevice,
     SliceSpec,
@@ -22,18 +22,8 @@ from rackfit_server.model.claimable import Described
 _PoolId = tuple[str, str]
 
 
-class Claimed(NamedTuple):
-    results: tuple[Result, ...]
-
-
-DeviceFacts = SliceSpec | Claimed | TaintRuleSpec
-
-
-def device_facts(item: Object) -> DeviceFacts | None:
-    """Those of a slice are its flattened spec."""
-    if isinstance(item, DeviceTaintRule):
-        return item.spec
-    return Claimed(item.taken) if isinstance(item, ResourceClaim) else None
+DeviceFacts = ResourceSlice | ResourceClaim | DeviceTaintRule
+"""As they are pruned."""
 
 
 class Offered(NamedTuple):
@@ -68,16 +58,16 @@ class Slices:
 
     def move(self, key: str, facts: DeviceFacts, present: bool) -> set[str]:
         """Add or remove an object, and name the nodes that it bears on."""
-        if isinstance(facts, TaintRuleSpec):
+        if isinstance(facts, DeviceTaintRule):
             if present:
-                self._rules[key] = facts
+                self._rules[key] = facts.spec
             else:
                 del self._rules[key]
             nodes = set(self._pools_on)
-        elif isinstance(facts, Claimed):
-            nodes = self._move_claim(key, facts, present)
+        elif isinstance(facts, ResourceClaim):
+            nodes = self._move_claim(key, facts.taken, present)
         else:
-            nodes = self._move_slice(key, facts, present)
+            nodes = self._move_slice(key, facts.spec, present)
         for name in nodes:
             self._stocks.pop(name, None)
         return nodes
@@ -96,12 +86,12 @@ class Slices:
         """Those that have a pool of this name which claims draw on."""
         return [driver for driver in self._drivers if (driver, pool) in self._results]
 
-    def _move_claim(self, key: str, claim: Claimed, present: bool) -> set[str]:
-        pools = {(each.driver, each.pool) for each in claim.results}
+    def _move_claim(self, key: str, taken: tuple[Result, ...], present: bool) -> set[str]:
+        pools = {(each.driver, each.pool) for each in taken}
         for pool in pools:
             if present:
                 self._drivers.add(pool[0])
-                self._results[pool][key] = [r for r in claim.results if (r.driver, r.pool) == pool]
+                self._results[pool][key] = [r for r in taken if (r.driver, r.pool) == pool]
             else:
                 _discard(self._results, pool, key)
         # Drivers name a node's own pool after it, which is all there is to go by with no slices.

@@ -11,8 +11,7 @@ from rackfit_proto.akash.inventory.v1.inventory_pb2 import Node
 from rackfit_proto.rackfit.v1.cluster_pb2 import NodeDetail
 from rackfit_server.inventory.feed import Feed
 from rackfit_server.inventory.model import Inventory
-from rackfit_server.kubernetes.objects import Kind
-from rackfit_server.sources.kubernetes.digests import KINDS
+from rackfit_server.kubernetes.objects import KINDS, Kind
 from rackfit_server.sources.kubernetes.kubeconfig import load_login
 from rackfit_server.sources.kubernetes.nodes import Host
 from rackfit_server.sources.kubernetes.settings import KubernetesSettings

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
+from rackfit_common.quantities import MAX_AMOUNT
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import Storage
+from rackfit_proto.rackfit.v1.cluster_pb2 import VolumeRoom
 from rackfit_server.inventory.pool_marks import mark_unsized
 from rackfit_server.kubernetes.objects import (
     CSIDriver,
@@ -15,7 +17,8 @@ from rackfit_server.kubernetes.objects import (
     StorageClass,
 )
 from rackfit_server.kubernetes.storage import LOCAL_PATH, NO_PROVISIONER
-from rackfit_server.sources.kubernetes.ceph import PROVISIONER_SUFFIX, Ceph, Layouts, RawSpace
+from rackfit_server.sources.kubernetes.ceph import PROVISIONER_SUFFIX, pool_sizes
+from rackfit_server.sources.kubernetes.digests import Digests
 from rackfit_server.sources.kubernetes.facts import NodeFacts
 from rackfit_server.sources.kubernetes.nodes import Room, offered_classes, write_pair
 from rackfit_server.sources.kubernetes.reach import Nodes, Placed, Reach, name_of, reaches
@@ -24,7 +27,6 @@ from rackfit_server.sources.kubernetes.volumes import (
     MANAGED,
     Capacity,
     ClassFacts,
-    DriverFacts,
     StorageFacts,
     Volume,
 )
@@ -78,24 +80,17 @@ class _Offer(NamedTuple):
 class StoragePools:
     """Kept current object by object. A volume or a report costs only the nodes that it reaches."""
 
-    def __init__(self, settings: KubernetesSettings) -> None:
+    def __init__(self, settings: KubernetesSettings, kept: Digests) -> None:
         self.storage: list[Storage] = []
         self.notes: list[str] = []
         self.rooms: dict[str, dict[str, Room]] = {}
         """For each node, its room in each class."""
-        self.unreadable: set[str] = set()
-        """Classes that exist, but could not be read."""
         self.volumes_left_out = False
         """Whether a dump's pods mount volumes that it does not give."""
         self._settings, self._sizes = settings, settings.pool_bytes()
-        self._ceph = Ceph()
-        self._nodes = Nodes()
-        self._known: dict[str, ClassFacts] = {}
-        self._reporting: set[str] = set()
+        self._kept, self._nodes = kept, Nodes()
         self._classes: dict[str, _Class] = defaultdict(_Class)
         self._offers: dict[str, _Offer] = {}
-        self._unlisted: set[Kind] = set()
-        self._forbidden: set[Kind] = set()
         self._disk_bytes = 0
         self._stale_nodes: set[str] = set()
         self._stale_reaches: set[Reach] = set()
@@ -103,19 +98,10 @@ class StoragePools:
 
     def move(self, key: str, facts: StorageFacts, present: bool) -> None:
         self._stale = True
-        if isinstance(facts, ClassFacts):
-            self._known.pop(key, None)
-            if present:
-                self._known[key] = facts
-        elif isinstance(facts, DriverFacts):
-            reports = present and facts.reports_capacity
-            (self._reporting.add if reports else self._reporting.discard)(key)
-        elif isinstance(facts, RawSpace | Layouts):
-            self._ceph.move(facts, present)
-        elif isinstance(facts, Capacity):
+        if isinstance(facts, Capacity):
             self._classes[facts.storage_class].move_report(key, facts, present)
             self._stale_reaches.add(facts.reach)
-        else:
+        elif isinstance(facts, Volume):
             self._classes[facts.storage_class].move_volume(key, facts, present)
             offer = self._offers.get(facts.storage_class)
             if offer and offer.space in (_Space.NODE_DISK, _Space.STATIC):
@@ -135,13 +121,11 @@ class StoragePools:
                 for reach in (*totals.reports.at(each), *totals.available.at(each)):
                     self._stale_nodes.update(self._few_within(reach))
 
-    def put_sight(self, unlisted: Iterable[Kind], forbidden: Iterable[Kind]) -> None:
-        """Which kinds are not all known, and which of those cannot be seen."""
-        unlisted, forbidden = set(unlisted), set(forbidden)
-        if (StorageClass in unlisted) != (StorageClass in self._unlisted):
+    def look_again(self, kind: Kind) -> None:
+        """After a change in whether a kind is listed, or may be."""
+        self._stale = True
+        if kind is StorageClass:
             self._stale_nodes.update(self._nodes.all)
-        self._stale |= (unlisted, forbidden) != (self._unlisted, self._forbidden)
-        self._unlisted, self._forbidden = unlisted, forbidden
 
     def refresh(self) -> set[str]:
         """Bring `storage`, `notes` and `rooms` up to date. Gives the nodes whose room changed."""
@@ -169,33 +153,35 @@ class StoragePools:
         """Akash's operator labels a node with each class of its config that exists."""
         offered = offered_classes(self.rooms.get(node, {}))
         if config := self._settings.operator_config:
-            return [name for name in (*self._known, *offered) if config.allows(node, name)]
+            known = self._kept.all_facts(StorageClass)
+            return [name for name in (*known, *offered) if config.allows(node, name)]
         return offered
 
     def rules_out(self, node: str, name: str) -> bool:
         """Whether the node surely cannot use the class, or was set not to."""
-        settings, known = self._settings, self._known.get(name)
+        settings, known = self._settings, self._kept.facts(StorageClass, name)
         if settings.operator_config and not settings.operator_config.allows(node, name):
             return True
         if settings.storage_classes and name not in settings.storage_classes:
             return True
         if known:
             return not reaches(known.reach, self._nodes.all[node])
-        return StorageClass not in self._unlisted and name not in self.unreadable
+        return StorageClass not in self._kept.unlisted and name not in self._kept.of[StorageClass]
 
     @property
     def _lacks_volumes(self) -> bool:
-        return self.volumes_left_out or PersistentVolume in self._forbidden
+        return self.volumes_left_out or PersistentVolume in self._kept.forbidden
 
     def _work_out_pools(self) -> None:
         self.storage, self.notes, self._offers = [], [], {}
         reported = [name for name, totals in self._classes.items() if totals.reports.groups]
-        named = reported if StorageClass in self._unlisted else self._known
+        classes, in_rook = self._kept.all_facts(StorageClass), pool_sizes(self._kept)
+        named = reported if StorageClass in self._kept.unlisted else classes
         for name in sorted({*named, *self._sizes, *self._settings.storage_classes}):
-            known, totals = self._known.get(name, ClassFacts()), self._classes[name]
+            known, totals = classes.get(name, ClassFacts()), self._classes[name]
             in_ceph = known.provisioner.endswith(PROVISIONER_SUFFIX)
-            size = self._sizes.get(name, self._ceph.size(*known.ceph_pool) if in_ceph else None)
-            space = self._space_of(name, known, totals, size is not None)
+            size = self._sizes.get(name, in_rook.get(known.ceph_pool) if in_ceph else None)
+            space = self._space_of(name, totals, size is not None)
             if isinstance(space, str):
                 self.notes.append(f"storage class {name} is left out: {space}")
                 continue
@@ -224,17 +210,18 @@ class StoragePools:
                 self.notes.append(f"storage class {name} {cause}")
             self.storage.append(pool)
 
-    def _space_of(self, name: str, known: ClassFacts, totals: _Class, sized: bool) -> _Space | str:
+    def _space_of(self, name: str, totals: _Class, sized: bool) -> _Space | str:
         """Or why the class is left out."""
         wanted, config = self._settings.storage_classes, self._settings.operator_config
-        provisioner = known.provisioner
+        known = self._kept.facts(StorageClass, name)
+        provisioner = known.provisioner if known else ""
         if wanted and name not in wanted:
             return "it is not among storage_classes"
-        if StorageClass not in self._unlisted and name not in self._known:
+        if StorageClass not in self._kept.unlisted and not known:
             return "the cluster has no such StorageClass"
         if config and name not in config.cluster_storage:
             return "it is not in the operator's cluster_storage"
-        if self._settings.akash_operator and not known.for_akash:
+        if self._settings.akash_operator and known and not known.for_akash:
             return f"it lacks the label {MANAGED}=true"
         if any(totals.reports.groups):
             return _Space.REPORTED
@@ -246,8 +233,9 @@ class StoragePools:
             return _Space.STATIC
         if totals.reports.groups:
             return "its CSIStorageCapacity has no nodeTopology"
-        tracked = provisioner in self._reporting
-        unseen = CSIStorageCapacity in self._forbidden and CSIDriver in self._unlisted
+        driver = self._kept.facts(CSIDriver, provisioner)
+        tracked = driver and driver.spec.storage_capacity
+        unseen = CSIStorageCapacity in self._kept.forbidden and CSIDriver in self._kept.unlisted
         finite = tracked or provisioner.endswith(PROVISIONER_SUFFIX)
         if finite or unseen or not provisioner or self._settings.akash_operator:
             return _Space.UNKNOWN
@@ -255,7 +243,7 @@ class StoragePools:
 
     def _rooms_of(self, node: NodeFacts) -> dict[str, Room]:
         rooms = {}
-        if StorageClass in self._unlisted:
+        if StorageClass in self._kept.unlisted:
             labelled = [key for key in node.labels if key.startswith(AKASH_CLASS_PREFIX)]
             rooms = {name: Room() for key in labelled if (name := key[len(AKASH_CLASS_PREFIX) :])}
         for name, totals in self._classes.items():
@@ -277,17 +265,19 @@ class StoragePools:
             return Room(on_disk=sum(sum(sizes) for group in groups for sizes in group))
         if space is _Space.STATIC and (volumes := totals.available.at(node)):
             sizes = volumes.values()
-            room = Room(largest=max(map(max, sizes)), smallest=min(map(min, sizes)))
-            if not self._are_one_nodes(volumes):
-                return room
-            return room._replace(free=sum(map(sum, sizes)), volumes=sum(map(len, sizes)))
+            room = VolumeRoom(largest_bytes=max(map(max, sizes)))
+            room.smallest_bytes = min(map(min, sizes))
+            if self._are_one_nodes(volumes):
+                room.free_bytes = min(sum(map(sum, sizes)), MAX_AMOUNT)
+                room.free_volumes = sum(map(len, sizes))
+            return Room(room)
         if space is _Space.REPORTED and (reports := totals.reports.at(node)):
             free = max(map(totals.free_in, reports))
             largest = max(report.largest for same in reports.values() for report in same)
             if self._are_one_nodes(reports):
-                return Room(free, largest)
+                return Room(VolumeRoom(free_bytes=free, largest_bytes=largest))
             name = max(name_of(each) for each in reports if totals.free_in(each) == free)
-            return Room(largest=largest, shared=(name, free))
+            return Room(VolumeRoom(largest_bytes=largest, shared_space=name, shared_bytes=free))
         return Room() if space in (_Space.ELSEWHERE, _Space.UNKNOWN) else None
 
     def _are_one_nodes(self, spaces: Iterable[Reach]) -> bool:

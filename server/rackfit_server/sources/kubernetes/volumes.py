@@ -13,6 +13,7 @@ from rackfit_server.kubernetes.objects import (
     PersistentVolume,
     StorageClass,
 )
+from rackfit_server.kubernetes.pruning import prune
 from rackfit_server.kubernetes.selectors import EVERYWHERE, terms_of
 from rackfit_server.kubernetes.storage import (
     allowed,
@@ -22,7 +23,6 @@ from rackfit_server.kubernetes.storage import (
     largest_volume,
     reported_on,
 )
-from rackfit_server.sources.kubernetes.ceph import Layouts, RawSpace, ceph_facts
 from rackfit_server.sources.kubernetes.reach import Reach, reach_of
 
 MANAGED = "akash.network"
@@ -54,11 +54,8 @@ class ClassFacts(NamedTuple):
     """Its cluster, and the pool that holds its data."""
 
 
-class DriverFacts(NamedTuple):
-    reports_capacity: bool
-
-
-StorageFacts = Capacity | Volume | ClassFacts | DriverFacts | RawSpace | Layouts
+_KeptWhole = CSIDriver | CephCluster | CephBlockPool | CephFilesystem
+StorageFacts = Capacity | Volume | ClassFacts | _KeptWhole
 
 
 def storage_facts(item: Object) -> StorageFacts | None:
@@ -72,9 +69,7 @@ def storage_facts(item: Object) -> StorageFacts | None:
         ceph = item.parameters
         pool = ceph.cluster_id, ceph.data_pool or ceph.pool
         return ClassFacts(item.provisioner, reach_of(allowed(item)), for_akash, pool)
-    if isinstance(item, CephCluster | CephBlockPool | CephFilesystem):
-        return ceph_facts(item)
-    return DriverFacts(item.spec.storage_capacity) if isinstance(item, CSIDriver) else None
+    return prune(item) if isinstance(item, _KeptWhole) else None
 
 
 def _volume(volume: PersistentVolume) -> Volume:
