@@ -1,7 +1,17 @@
 """`rackfit serve --example`."""
 
+import time
+
+import grpc
+
 import rackfit
 from tests.support.server import running_server
+
+
+def slow_request():
+    """The server takes it in on a thread that outlives the call."""
+    time.sleep(0.1)
+    yield b""
 
 
 def test_it_shows_racks_shared_cards_and_pods_and_leaves_nothing_behind(tmp_path):
@@ -18,5 +28,7 @@ def test_it_shows_racks_shared_cards_and_pods_and_leaves_nothing_behind(tmp_path
         )
         held = client.reserve("notebook", gpu_memory="20Gi", gpu=1)
         assert held.fit.placements[0].node == "a100-1"
+        with grpc.insecure_channel(server.address) as channel:
+            channel.stream_unary("/rackfit.v1.InventoryService/ListClusters")(slow_request())
         assert list(tmp_path.iterdir())
     assert not list(tmp_path.iterdir())

@@ -21,7 +21,7 @@ from rackfit_server.app.addresses import Address
 from rackfit_server.app.credentials import load_access, load_tls
 from rackfit_server.app.logs import configure_logs
 from rackfit_server.app.metrics import Metrics
-from rackfit_server.app.process import abandon_threads, freeze_heap, keep_freezing, tune_process
+from rackfit_server.app.process import freeze_heap, keep_freezing, tune_process
 from rackfit_server.app.reloading import Reloader
 from rackfit_server.app.settings import Settings
 from rackfit_server.app.sourcing import Sources, fallback_sources, prepare_sources
@@ -64,7 +64,6 @@ def run_server(read: Callable[[], Settings], config: Path | None, announcer: Ann
     with suppress(asyncio.CancelledError):
         uvloop.run(app.run())
     log.info("stopped")
-    abandon_threads()
 
 
 class _App:

@@ -2,6 +2,8 @@
 
 import signal
 from collections.abc import Iterator
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -158,23 +160,23 @@ def serve(
     from rackfit_server.app.akash_files import with_akash_files
     from rackfit_server.app.config_file import read_config
     from rackfit_server.app.main import run_server
+    from rackfit_server.app.process import abandon_threads
     from rackfit_server.app.settings import Settings, with_flags
 
-    scratch = None
     if example:
         inventory = (*inventory, f"{DEFAULT_CLUSTER}={_EXAMPLE}")
-        # In the usual folder, what is reserved here would be held against a real `default` later.
-        folder = TemporaryDirectory(prefix="rackfit-example-")
-        scratch = Path(click.get_current_context().with_resource(folder))
 
-    def read() -> Settings:
+    def read(scratch: str | None) -> Settings:
         settings = read_config(Settings, config) if config else Settings()
-        if not (settings.data or settings.store or flags["store"]):
-            settings = replace(settings, data=scratch)
+        if scratch and not (settings.data or settings.store or flags["store"]):
+            settings = replace(settings, data=Path(scratch))
         sources = _sources(inventory, kubernetes, kubeconfig, context, follow)
         return with_akash_files(with_flags(settings, flags, sources))
 
-    run_server(read, config, Announcer())
+    # In the usual folder, what the example reserves would be held against a real `default` later.
+    with TemporaryDirectory(prefix="rackfit-example-") if example else nullcontext() as scratch:
+        run_server(partial(read, scratch), config, Announcer())
+    abandon_threads()
 
 
 def _sources(
