@@ -22,6 +22,19 @@ def display_name(path: str | Path) -> str:
     return "<stdin>" if str(path) == "-" else str(path)
 
 
+def is_pipe(path: Path) -> bool:
+    """It can be read only once."""
+    return str(path) == "-" or path.is_fifo() or path.is_char_device()
+
+
+def version_of(path: Path) -> tuple[int, ...]:
+    """What changes when a file does. A pipe never changes. Raises OSError."""
+    if is_pipe(path):
+        return ()
+    found = path.stat()
+    return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
 def read_text(path: str | Path, limit: int = limits.FILE_BYTES) -> str:
     """The text of a Unicode file, gzipped or not, or of standard input for `-`.
 

@@ -12,7 +12,7 @@ import grpc
 
 from rackfit_common.connections import read_pem
 from rackfit_common.errors import InvalidRequestError
-from rackfit_common.reading.text_files import read_text, tokens_in
+from rackfit_common.reading.text_files import is_pipe, read_text, tokens_in
 from rackfit_server.access.callers import Caller, Role
 from rackfit_server.access.policy import Access, Policy, certified
 from rackfit_server.app.addresses import Address
@@ -159,11 +159,6 @@ def _callers_by_token(settings: AccessSettings, revoking: bool) -> Iterator[tupl
 def _in_file(file: Path, revoking: bool) -> dict[int, str]:
     text = _read_once(file) if is_pipe(file) else read_text(file, _TOKEN_FILE_BYTES)
     return _tokens(text, str(file), revoking)
-
-
-def is_pipe(file: Path) -> bool:
-    """It can be read only once."""
-    return str(file) == "-" or file.is_fifo() or file.is_char_device()
 
 
 @cache

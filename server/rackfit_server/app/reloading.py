@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rackfit_common.errors import RackfitError
-from rackfit_server.app.credentials import is_pipe
+from rackfit_common.reading.text_files import is_pipe, version_of
 from rackfit_server.app.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -89,7 +89,6 @@ class Reloader:
 
 def _version(file: Path) -> object:
     try:
-        status = None if is_pipe(file) else file.stat()
+        return version_of(file)
     except OSError:
         return None
-    return status and (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)

@@ -12,7 +12,7 @@ from typing import Any
 from rackfit_common.errors import InvalidRequestError, RackfitError, Violation
 from rackfit_common.reading import captures, unparsed
 from rackfit_common.reading.documents import CutShortError, parse_documents
-from rackfit_common.reading.text_files import display_name, read_text
+from rackfit_common.reading.text_files import display_name, read_text, version_of
 from rackfit_proto.rackfit.v1.cluster_pb2 import ClusterObject
 from rackfit_server.formats.snapshots import read_snapshots
 from rackfit_server.inventory.checks import check_inventory
@@ -133,14 +133,8 @@ class FileSource:
         return True
 
     def _version(self) -> _Version:
-        """What changes when the file does. A pipe can be read only once, so it never changes."""
         try:
-            if str(self._path) == "-" or self._path.is_fifo() or self._path.is_char_device():
-                return []
-            files = folders.files_in(self._path) if self._path.is_dir() else [self._path]
-            return [
-                (each.st_dev, each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns)
-                for each in map(os.stat, files)
-            ]
+            is_folder = str(self._path) != "-" and self._path.is_dir()
+            return [*map(version_of, folders.files_in(self._path) if is_folder else [self._path])]
         except (OSError, InvalidRequestError):
             return None
