@@ -1,6 +1,5 @@
 """The parts that every kind of question shares: its groups, its filter and its time."""
 
-import time
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -23,7 +22,7 @@ from rackfit_server.adapters.conditions import read_filter, read_namespace, read
 from rackfit_server.adapters.demands import read_demand
 from rackfit_server.adapters.discreet import Discreet
 from rackfit_server.adapters.units import read_group
-from rackfit_server.answers.workers import Workers, in_time_for
+from rackfit_server.answers.workers import Workers, stop_time
 from rackfit_server.fit.domains.levels import may_have_levels, weights_of
 from rackfit_server.manifests import Manifest, is_quick, read_manifest
 from rackfit_server.model.filters import Filter
@@ -56,11 +55,10 @@ class Ask(NamedTuple):
     warnings: Sequence[str]
     large: bool = False
     """Whether even working out its workloads is too much for the event loop."""
+    check_bid: bool = False
 
     def stop_time(self, deadline: float | None) -> float:
-        """When a search that starts now must end, for its answer to beat the deadline."""
-        stop = time.monotonic() + self.budget
-        return stop if deadline is None else min(stop, in_time_for(deadline))
+        return stop_time(self.budget, deadline)
 
     def quick_workloads(self, cluster: Cluster) -> list[Workload] | None:
         """One for each group, or None if judging them could hold up the event loop."""
@@ -130,13 +128,10 @@ def _read(request: Request, kind: str | None) -> Ask:
         compiled = _compiled(request.sdl)
         compiled.refuse_slips()
         notice = notice or compiled.reclamation_window
-        groups = [
-            read_group(spec, tolerations, services, f"sdl.groups[{spec.name!r}]").needing_notice(
-                notice
-            )
-            for spec, services in zip(compiled.group_specs, compiled.services, strict=True)
-        ]
-        warnings = compiled.warnings
+        groups, warnings = [], compiled.warnings
+        for spec, services in zip(compiled.group_specs, compiled.services, strict=True):
+            group = read_group(spec, tolerations, services, f"sdl.groups[{spec.name!r}]")
+            groups.append(group.needing_notice(notice))
     elif kind == "kubernetes":
         manifest = _manifest(request, tolerations)
         groups, warnings = [_as_known_to_caller(manifest, request)], manifest.warnings
@@ -151,7 +146,9 @@ def _read(request: Request, kind: str | None) -> Ask:
     if devices and kind == "kubernetes":
         cause = "a manifest names resources, not cards; select its nodes by label"
         raise InvalidRequestError.at("devices", cause)
-    return Ask(groups, devices, budget_of(request), warnings, large)
+    if check_bid := getattr(request, "check_bid", False):
+        _akash_only(kind, "check_bid")
+    return Ask(groups, devices, budget_of(request), warnings, large, check_bid)
 
 
 def budget_of(request: Request | ExplainPodRequest | PlanDrainRequest) -> float:
@@ -160,13 +157,13 @@ def budget_of(request: Request | ExplainPodRequest | PlanDrainRequest) -> float:
     return seconds(request.budget, "budget", 0, limits.BUDGET_SECONDS)
 
 
-def akash_only(kind: str | None, field: str) -> None:
+def _akash_only(kind: str | None, field: str) -> None:
     if kind not in ("group_spec", "sdl"):
         raise InvalidRequestError.at(field, "this goes only with `group_spec` or `sdl`")
 
 
 def _notice(request: Request, kind: str | None) -> int:
-    akash_only(kind, "reclamation_window")
+    _akash_only(kind, "reclamation_window")
     seconds(request.reclamation_window, "reclamation_window", 0, _LONGEST_GO_SECONDS)
     return request.reclamation_window.ToNanoseconds()
 

@@ -20,9 +20,9 @@ from rackfit_server.access.callers import CALLER
 from rackfit_server.adapters.terms import read_inventory
 from rackfit_server.advice.advisor import advise
 from rackfit_server.advice.what_if import imagine
-from rackfit_server.answers.asks import Ask, akash_only, reach, read_ask
+from rackfit_server.answers.asks import Ask, reach, read_ask
 from rackfit_server.answers.bidding import check_bid
-from rackfit_server.answers.workers import Workers, share_of
+from rackfit_server.answers.workers import Workers, stop_time
 from rackfit_server.fit import warmup
 from rackfit_server.fit.domains.tight import tightened
 from rackfit_server.fit.engine import decide
@@ -35,11 +35,11 @@ from rackfit_server.kubernetes.cluster_objects import read_objects, with_changes
 from rackfit_server.model.groups import Group, unwrapped
 from rackfit_server.model.workloads import Workload
 from rackfit_server.plans.advice import advise_moves
-from rackfit_server.plans.baseline import Baseline
 from rackfit_server.plans.drain import beside_a_drain
 from rackfit_server.plans.room.freeable import Freeable
 from rackfit_server.state.cluster import ClusterState
 from rackfit_server.state.clusters import Clusters
+from rackfit_server.work.deadlines import in_shares, share_of
 from rackfit_server.work.stopping import briefly
 from rackfit_server.work.turns import next_turn
 
@@ -57,46 +57,42 @@ class Fitting:
     ) -> None:
         ask = await read_ask(request, self._workers)
         state = self._named(request, ask, response)
-        if state and state.stale:
-            for group in ask.groups:
-                report_stale(fit := response.groups.add(), group.name, state.why_stale())
-                if request.check_bid:
-                    fit.bid.first_fit = VERDICT_UNDECIDED
-            return
         supply, ask = await self._supply(request, ask, state, deadline)
-        fits = [response.groups.add() for _ in ask.groups]
-        if request.check_bid:
-            await self.judge_with_bids(supply, state, ask, deadline, fits)
-        else:
-            await self.judge(supply, ask, deadline, fits)
+        await self.judge(state, supply, ask, deadline, [response.groups.add() for _ in ask.groups])
 
-    async def judge_with_bids(
+    async def judge(
         self,
-        supply: Supply | None,
         state: ClusterState | None,
+        supply: Supply | None,
         ask: Ask,
         deadline: float | None,
         fits: Sequence[GroupFit],
     ) -> None:
-        frozen, order = supply and supply.frozen(), list(state.nodes) if state else []
-        await self.judge(supply, ask, deadline, fits)
-        stop = ask._replace(budget=limits.DEFAULT_BUDGET_SECONDS).stop_time(deadline)
-        exact = [GroupFit(verdict=fit.verdict, reasons=fit.reasons) for fit in fits]
+        """Fill in each group's GroupFit from the supply as it is now. None means out of time."""
+        bids = None
+        if state and state.stale:
+            for group, fit in zip(ask.groups, fits, strict=True):
+                report_stale(fit, group.name, state.why_stale())
+        elif supply and ask.check_bid:
+            frozen, order = supply.frozen(), list(state.nodes) if state else []
+            await self._decide(supply, ask, deadline, fits)
+            exact = [GroupFit(verdict=fit.verdict, reasons=fit.reasons) for fit in fits]
+            stop = stop_time(limits.DEFAULT_BUDGET_SECONDS, deadline)
 
-        def check(frozen: Supply) -> list[BidCheck]:
-            own = frozen.copy()
-            # A provider places only the order itself.
-            pairs = zip(map(unwrapped, ask.groups), exact, strict=True)
-            return [check_bid(own, order, group, fit, stop) for group, fit in pairs]
+            def check() -> list[BidCheck]:
+                # A provider places only the order itself.
+                own, pairs = frozen.copy(), zip(map(unwrapped, ask.groups), exact, strict=True)
+                return [check_bid(own, order, group, fit, stop) for group, fit in pairs]
 
-        found = await self._workers.prepare(partial(check, frozen), deadline) if frozen else None
-        for index, fit in enumerate(fits):
-            fit.bid.CopyFrom(found[index] if found else BidCheck(first_fit=VERDICT_UNDECIDED))
+            bids = await self._workers.prepare(check, deadline)
+        else:
+            await self._decide(supply, ask, deadline, fits)
+        for index, fit in enumerate(fits if ask.check_bid else ()):
+            fit.bid.CopyFrom(bids[index] if bids else BidCheck(first_fit=VERDICT_UNDECIDED))
 
-    async def judge(
+    async def _decide(
         self, supply: Supply | None, ask: Ask, deadline: float | None, fits: Sequence[GroupFit]
     ) -> None:
-        """Fill in each group's GroupFit from the supply as it is now. None means out of time."""
         tried = supply and supply.briefly(partial(_answer_quickly, supply, ask, fits))
         hard = [(ask.groups[n], fit) for n, fit in enumerate(fits) if not (tried and fit.verdict)]
         if supply and hard:
@@ -118,28 +114,22 @@ class Fitting:
         ask, response = await read_ask(request.fit, self._workers), pb.AdviseResponse()
         check_node_pools(request.pools)
         state = self._named(request.fit, ask, response)
-        if state and state.stale:
-            for group in ask.groups:
-                report_stale(response.groups.add().fit, group.name, state.why_stale())
-            return response
         supply, ask = await self._supply(request.fit, ask, state, deadline)
         sees_pods, freeable = CALLER.get().sees_pods, state.view(Freeable) if state else Freeable()
         stop, found = ask.stop_time(deadline), list[GroupAdvice]()
 
         def search(frozen: Supply) -> Supply:
             supply, verdicts = frozen.copy(), []
-            for index, group in enumerate(ask.groups):
-                until, advice = share_of(stop, len(ask.groups) - index), GroupAdvice()
-                decision = decide(supply, group.workload(supply), until)
+            for group, until in in_shares(ask.groups, stop):
+                advice, decision = GroupAdvice(), decide(supply, group.workload(supply), until)
                 report(advice.fit, tightened(decision))
                 verdicts.append(decision.verdict)
                 advice.out_of_time = decision.verdict == VERDICT_NO_FIT
                 found.append(advice)
-            for index, group in enumerate(ask.groups):
+            for index, (group, until) in enumerate(in_shares(ask.groups, stop)):
                 advice = GroupAdvice(fit=found[index].fit)
-                until = share_of(stop, len(ask.groups) - index)
                 if sees_pods and verdicts[index] == VERDICT_NO_FIT:
-                    advise_moves(advice, Baseline(supply), freeable, group, share_of(until, 3))
+                    advise_moves(advice, supply, freeable, group, until)
                 advise(advice, supply, group, verdicts[index], request.pools, until)
                 found[index] = advice
             return supply
@@ -152,10 +142,12 @@ class Fitting:
         response.groups.extend(found[:])
         if late := ask.groups[len(response.groups) :]:
             fits = [response.groups.add().fit for _ in late]
-            await next_turn()
-            if frozen and state and state.revision != response.header.revision:
-                supply = frozen.copy()
-            await self.judge(supply, ask._replace(groups=late, budget=0), deadline, fits)
+            if frozen:
+                await next_turn()
+                if state and state.revision != response.header.revision:
+                    supply = frozen.copy()
+            rest = ask._replace(groups=late, budget=0, check_bid=False)
+            await self.judge(state, supply, rest, deadline, fits)
             for advice in response.groups[-len(late) :]:
                 advice.out_of_time = advice.fit.verdict == VERDICT_NO_FIT
         return response
@@ -164,8 +156,6 @@ class Fitting:
         self, request: pb.FitRequest, ask: Ask, response: pb.FitResponse | pb.AdviseResponse
     ) -> ClusterState | None:
         """The cluster asked about, or None for an inline one. Starts the response."""
-        if request.check_bid:
-            akash_only(request.WhichOneof("ask"), "check_bid")
         if ask.warnings:
             response.warnings.extend(ask.warnings)
         if request.HasField("cluster"):
@@ -181,7 +171,9 @@ class Fitting:
     async def _supply(
         self, request: pb.FitRequest, ask: Ask, state: ClusterState | None, deadline: float | None
     ) -> tuple[Supply | None, Ask]:
-        """Both with the what-if and the device filter applied. No supply means out of time."""
+        """Both with the what-if and the device filter applied. No supply if stale or late."""
+        if state and state.stale:
+            return None, ask
         if state and not ask.devices and not request.HasField("what_if"):
             return state.supply, ask
         named, sees_pods = state.supply.frozen() if state else None, CALLER.get().sees_pods

@@ -1,7 +1,7 @@
 """PlanDrain, MakeRoom, ExplainPod and GetUsage. Each runs in a worker, on its own copy."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from rackfit_common import limits
@@ -15,8 +15,9 @@ from rackfit_proto.rackfit.v1.plan_pb2 import PendingCause
 from rackfit_server.access.callers import CALLER
 from rackfit_server.adapters.selectors import parse_selector
 from rackfit_server.advice.advisor import advise
-from rackfit_server.answers.asks import Ask, budget_of, read_ask
-from rackfit_server.answers.workers import Workers, share_of
+from rackfit_server.advice.what_if import places_of
+from rackfit_server.answers.asks import budget_of, read_ask
+from rackfit_server.answers.workers import Workers, stop_time
 from rackfit_server.fit.explain.reasons import add_reason
 from rackfit_server.fit.explain.report import report_out_of_time, report_stale
 from rackfit_server.fit.supply.supply import Supply
@@ -27,13 +28,14 @@ from rackfit_server.model.rules import Labelled
 from rackfit_server.plans import gpu_states
 from rackfit_server.plans.advice import advise_moves
 from rackfit_server.plans.baseline import Baseline
-from rackfit_server.plans.drain import Consent, Drains
+from rackfit_server.plans.drain import Drains
 from rackfit_server.plans.holders import gpu_holders, namer
 from rackfit_server.plans.pending import Waiting
-from rackfit_server.plans.room.answer import Preemption, make_room
+from rackfit_server.plans.room.answer import make_room
 from rackfit_server.plans.room.freeable import Freeable
 from rackfit_server.state.cluster import ClusterState
 from rackfit_server.state.clusters import Clusters
+from rackfit_server.work.deadlines import share_of
 
 T = TypeVar("T")
 R = TypeVar("R", pb.PlanDrainResponse, pb.MakeRoomResponse)
@@ -52,17 +54,15 @@ class Planning:
     async def drain(
         self, request: pb.PlanDrainRequest, deadline: float | None
     ) -> pb.PlanDrainResponse:
-        state, ask = self._about_pods(request.cluster_name), Ask((), None, budget_of(request), ())
-        consent = Consent(request.force, request.delete_emptydir_data)
+        state, budget = self._about_pods(request.cluster_name), budget_of(request)
 
-        def plan(response: pb.PlanDrainResponse, baseline: Baseline, stop: float) -> None:
-            places, drains = _chosen(baseline.supply, request), Drains(baseline, consent)
+        def plan(baseline: Baseline, stop: float) -> pb.PlanDrainResponse:
+            places, drains = _chosen(baseline.supply, request), Drains(baseline, request)
             if request.each:
-                drains.plan_each(response, _domains(baseline.supply, places, request.each), stop)
-            else:
-                drains.plan(response, places, stop)
+                return drains.plan_each(_domains(baseline.supply, places, request.each), stop)
+            return drains.plan(places, stop)
 
-        return await self._plan(pb.PlanDrainResponse, state, ask, deadline, plan)
+        return await self._plan(pb.PlanDrainResponse, state, budget, deadline, plan)
 
     async def make_room(
         self, request: pb.MakeRoomRequest, deadline: float | None
@@ -74,16 +74,14 @@ class Planning:
         if request.HasField("priority") and not request.preempt:
             raise InvalidRequestError.at("priority", "this goes only with `preempt`")
         state = self._clusters.get(request.cluster_name)
-        freeable, priority = state.view(Freeable), request.priority
-        preemption = Preemption(priority if request.HasField("priority") else None)
+        freeable = state.view(Freeable)
 
-        def plan(response: pb.MakeRoomResponse, baseline: Baseline, stop: float) -> None:
+        def plan(baseline: Baseline, stop: float) -> pb.MakeRoomResponse:
             if ask.devices:
                 baseline.supply.restrict(ask.devices)
-            allowed = preemption if request.preempt else None
-            make_room(response, baseline, freeable, ask.groups[0], allowed, stop)
+            return make_room(baseline, freeable, ask.groups[0], request, stop)
 
-        response = await self._plan(pb.MakeRoomResponse, state, ask, deadline, plan)
+        response = await self._plan(pb.MakeRoomResponse, state, ask.budget, deadline, plan)
         response.warnings.extend(ask.warnings)
         return response
 
@@ -93,7 +91,7 @@ class Planning:
         state, key = self._about_pods(request.cluster_name), request.pod
         if key and not _POD.fullmatch(key):
             raise InvalidRequestError.at("pod", "give NAMESPACE/NAME")
-        stop = Ask((), None, budget_of(request), ()).stop_time(deadline)
+        stop = stop_time(budget_of(request), deadline)
         response, fit = pb.ExplainPodResponse(header=state.header()), GroupFit()
         supply, freeable, found = state.supply.frozen(), state.view(Freeable), list[GroupAdvice]()
         unreserved, terms = _unreserved(state, key), supply.terms
@@ -106,7 +104,7 @@ class Planning:
             found.append(GroupAdvice(fit=fit, out_of_time=group is not None))
             if group:
                 advice = GroupAdvice(fit=fit)
-                advise_moves(advice, Baseline(seen), freeable, group, share_of(stop, 3))
+                advise_moves(advice, seen, freeable, group, stop)
                 advise(advice, seen, group, code.VERDICT_NO_FIT, (), stop)
                 found.append(advice)
             return []
@@ -135,10 +133,8 @@ class Planning:
             _check_sight()
         cpu = _at("cpu", parse_cpu, request.cpu or f"{gpu_states.CPU_PER_GPU}m")
         memory = _at("memory", parse_size, request.memory or str(gpu_states.MEMORY_PER_GPU))
-        nodes, response = (
-            list(state.supply.nodes),
-            pb.GetUsageResponse(header=state.header(), by=by),
-        )
+        nodes = list(state.supply.nodes)
+        response = pb.GetUsageResponse(header=state.header(), by=by)
         if state.stale:
             response.doubt = state.why_stale()
         elif state.info.usage_unknown:
@@ -165,15 +161,15 @@ class Planning:
         self,
         kind: type[R],
         state: ClusterState,
-        ask: Ask,
+        budget: float,
         deadline: float | None,
-        plan: Callable[[R, Baseline, float], None],
+        plan: Callable[[Baseline, float], R],
     ) -> R:
-        header, stop, fit = state.header(), ask.stop_time(deadline), GroupFit()
+        header, stop, fit = state.header(), stop_time(budget, deadline), GroupFit()
         frozen = state.supply.frozen()
 
         def search() -> tuple[R, Supply]:
-            plan(response := kind(), baseline := Baseline(frozen.copy()), stop)
+            response = plan(baseline := Baseline(frozen.copy()), stop)
             for figure in baseline.figures:
                 baseline.supply.table.row(figure)
             return response, baseline.supply
@@ -207,13 +203,8 @@ def _at(field: str, read: Callable[[str], T], text: str) -> T:
 def _chosen(supply: Supply, request: pb.PlanDrainRequest) -> Collection[int]:
     if request.nodes and request.selector:
         raise InvalidRequestError.at("selector", "give nodes or a selector, not both")
-    for index, name in enumerate(request.nodes):
-        if name not in supply.index:
-            raise InvalidRequestError.at(
-                f"nodes[{index}]", f"the cluster has no node {name[:80]!r}"
-            )
     if request.nodes:
-        return {supply.index[name] for name in request.nodes}
+        return places_of(supply, request.nodes, "nodes")
     term = _at("selector", parse_selector, request.selector)
     if not (term or request.each):
         raise InvalidRequestError.at("nodes", "give some nodes, a selector, or `each`")
@@ -222,31 +213,25 @@ def _chosen(supply: Supply, request: pb.PlanDrainRequest) -> Collection[int]:
     return set(places)
 
 
-def _domains(supply: Supply, places: Collection[int], key: str) -> dict[str, Sequence[int]]:
+def _domains(supply: Supply, places: Collection[int], key: str) -> dict[str, list[int]]:
     found: dict[str, list[int]] = {}
     for place in places:
         node = supply.nodes[place]
-        value = (
-            node.name if key == "node" else None if traits.is_trait(key) else node.labels.get(key)
-        )
-        if value is not None:
+        value = node.name if key == "node" else node.labels.get(key)
+        if value is not None and not traits.is_trait(key):
             found.setdefault(value, []).append(place)
     if not found:
         raise InvalidRequestError.at("each", f"give node, or a label; no node has {key[:80]!r}")
-    return dict(found)
+    return found
 
 
 def _unreserved(state: ClusterState, key: str) -> dict[str, Supply | None]:
     """A reservation's own pods have the use of what it holds."""
-    pods = (
-        state.supply.terms.objects.get(PendingPod.__name__, {})
-        if state.reservations.current
-        else {}
-    )
+    if not (held := state.reservations.current):
+        return {}
+    pods = state.supply.terms.objects.get(PendingPod.__name__, {})
     asked = filter(None, [pods.get(key)]) if key else pods.values()
-    ids = sorted(
-        state.reservations.current.keys() & {p.pod_labels.get(RESERVATION_LABEL) for p in asked}
-    )
+    ids = sorted(held.keys() & {pod.pod_labels.get(RESERVATION_LABEL) for pod in asked})
     return {
         each: state.supply_without(each) if index < _RESERVATIONS_LIFTED else None
         for index, each in enumerate(ids)

@@ -13,7 +13,6 @@ from rackfit_server.adapters.units import UnitGroup
 from rackfit_server.advice.copies import copies
 from rackfit_server.advice.trials import Trials
 from rackfit_server.answers.bidding import check_bid
-from rackfit_server.answers.workers import share_of
 from rackfit_server.fit.engine import decide
 from rackfit_server.fit.explain.report import report, report_stale
 from rackfit_server.fit.supply.supply import Supply
@@ -21,6 +20,7 @@ from rackfit_server.model.groups import REPLICAS, Group, unwrapped
 from rackfit_server.model.resources import CPU, GPUS
 from rackfit_server.model.terms import Requirements, Terms
 from rackfit_server.state.cluster import ClusterState
+from rackfit_server.work.deadlines import in_shares, share_of
 
 _USUAL_TOP = 10
 _NEAREST_FIRST = (
@@ -145,9 +145,9 @@ def best(
         return *unsure, candidate.copies, *free
 
     chosen = [*sorted(fitting, key=standing), *entrants[len(fitting) :]][: wanted_top(request)]
-    for index, entrant in enumerate(chosen):
+    for entrant, until in in_shares(chosen, stop):
         if request.check_bid or entrant.candidate.verdict != pb.VERDICT_FITS:
-            _explain(entrant, group, request.check_bid, share_of(stop, len(chosen) - index), stop)
+            _explain(entrant, group, request.check_bid, until, stop)
     return [each.candidate for each in chosen]
 
 

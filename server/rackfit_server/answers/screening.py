@@ -11,7 +11,7 @@ from rackfit_common.errors import InvalidRequestError
 from rackfit_proto.rackfit.v1 import fit_pb2
 from rackfit_proto.rackfit.v1.fit_pb2 import GroupFit, GroupScreen
 from rackfit_proto.rackfit.v1.service_pb2 import ScreenRequest, ScreenResponse
-from rackfit_server.answers.asks import Ask, akash_only, read_ask
+from rackfit_server.answers.asks import Ask, read_ask
 from rackfit_server.answers.current_fleet import CurrentFleet
 from rackfit_server.answers.fitting import Fitting
 from rackfit_server.answers.ranking import (
@@ -23,10 +23,10 @@ from rackfit_server.answers.ranking import (
     shortlist,
     wanted_top,
 )
-from rackfit_server.answers.workers import Workers, share_of
+from rackfit_server.answers.workers import Workers
 from rackfit_server.fit import fleet as outcome
 from rackfit_server.fit.engine import Decision, decide
-from rackfit_server.fit.explain.report import report, report_stale
+from rackfit_server.fit.explain.report import report
 from rackfit_server.fit.fleet import Fleet
 from rackfit_server.fit.kernel import layout
 from rackfit_server.fit.kernel.layout import Ints
@@ -34,9 +34,9 @@ from rackfit_server.fit.roster import Roster
 from rackfit_server.fit.supply.supply import Supply
 from rackfit_server.model.filters import Filter
 from rackfit_server.model.groups import Group
-from rackfit_server.state.cluster import ClusterState
 from rackfit_server.state.clusters import Clusters
 from rackfit_server.state.encoding import embed
+from rackfit_server.work.deadlines import in_shares, share_of
 from rackfit_server.work.memory_budget import need
 from rackfit_server.work.turns import in_turns
 
@@ -89,8 +89,6 @@ class Screening:
         if len(request.explain) > limits.EXPLAINED_CLUSTERS:
             raise InvalidRequestError.at("explain", f"name at most {limits.EXPLAINED_CLUSTERS}")
         explained = {name: self._clusters.get(name) for name in request.explain}
-        if request.check_bid:
-            akash_only(request.WhichOneof("ask"), "check_bid")
         is_chosen, top, listed = selection(request), wanted_top(request), self._clusters.listed
         stop = ask.stop_time(deadline)
         roster, outcomes, supplies = await (
@@ -120,34 +118,12 @@ class Screening:
         for index, screen in enumerate(response.groups if top else ()):
             until = share_of(stop, len(ask.groups) - index + bool(explained))
             await self._rank(screen, ask.groups[index], request, supplies or {}, deadline, until)
-        if explained:
-            await self._explain(
-                response, explained.values(), request, ask, supplies, deadline, stop
-            )
-        return response
-
-    async def _explain(
-        self,
-        response: ScreenResponse,
-        states: Iterable[ClusterState],
-        request: ScreenRequest,
-        ask: Ask,
-        supplies: Mapping[str, Supply] | None,
-        deadline: float | None,
-        stop: float,
-    ) -> None:
-        async for state in in_turns(states):
+        async for state in in_turns(explained.values()):
             fits = [screen.explained[state.name] for screen in response.groups]
-            if state.stale:
-                for group, fit in zip(ask.groups, fits, strict=True):
-                    report_stale(fit, group.name, state.why_stale())
-            else:
-                rest = ask._replace(budget=max(stop - time.monotonic(), 0))
-                supply = None if supplies is None else supplies.get(state.name) or state.supply
-                if request.check_bid:
-                    await self._fitting.judge_with_bids(supply, state, rest, deadline, fits)
-                else:
-                    await self._fitting.judge(supply, rest, deadline, fits)
+            rest = ask._replace(budget=max(stop - time.monotonic(), 0))
+            supply = None if supplies is None else supplies.get(state.name) or state.supply
+            await self._fitting.judge(state, supply, rest, deadline, fits)
+        return response
 
     async def _rank(
         self,
@@ -161,9 +137,8 @@ class Screening:
         entrants, size = [], 0
         async for name, verdict in in_turns(shortlist(screen, request)):
             if state := self._clusters.listed.get(name):
-                entrants.append(
-                    Entrant.of(state, supplies.get(name) or state.supply, group, verdict)
-                )
+                supply = supplies.get(name) or state.supply
+                entrants.append(Entrant.of(state, supply, group, verdict))
                 need("entrants", size := size + entrants[-1].supply.size)
         # With the budget spent, the candidates still go out, with what is quick to find.
         stop = max(stop, time.monotonic() + _LEAST_RANKING_SECONDS)
@@ -176,7 +151,7 @@ class Screening:
             return *quick, {}
         twin = fleet.copy()
         late = [twin.unjudged() for _ in ask.groups]
-        judged = await self._workers.prepare(partial(_screened, twin, ask.groups), deadline)
+        judged = await self._workers.prepare(lambda: list(map(twin.screen, ask.groups)), deadline)
         return twin.roster(), judged or late, {} if judged else None
 
     async def _pass_with_filter(self, ask: Ask, allowed: Filter, deadline: float | None) -> _Pass:
@@ -188,7 +163,7 @@ class Screening:
             for name, (supply, _) in frozen.items():
                 supplies[name] = supply.copy()
                 supplies[name].restrict(allowed)
-            return _screened(Fleet.of(frozen, allowed), ask.groups)
+            return list(map(Fleet.of(frozen, allowed).screen, ask.groups))
 
         late = [outcome.STALE if stale else layout.OPEN for _, stale in frozen.values()]
         if judged := await self._workers.prepare(judge, deadline):
@@ -218,12 +193,11 @@ class Screening:
             # Quickly first, then twice, so that time which easy clusters leave goes to hard ones.
             for patient in False, True, True:
                 left = [case for case in cases if case[1][case[2]] == layout.OPEN]
-                for index, (group, found, place, shared) in enumerate(left):
+                for (group, found, place, shared), until in in_shares(left, stop):
                     if time.monotonic() > stop:
                         return
-                    until = share_of(stop, len(left) - index) if patient else None
-                    supply = shared.copy()
-                    found[place] = _outcome(decide(supply, group.workload(supply), until))
+                    workload = group.workload(supply := shared.copy())
+                    found[place] = _outcome(decide(supply, workload, until if patient else None))
 
         await self._workers.search(search, deadline, stop)
 
@@ -236,10 +210,6 @@ class Screening:
                 size += state.supply.size + _BYTES_A_SUPPLY
                 need("fleet", _COPIES_OF_A_FLEET * size)
         return found
-
-
-def _screened(fleet: Fleet, groups: Sequence[Group]) -> list[Ints]:
-    return list(map(fleet.screen, groups))
 
 
 def _outcome(decision: Decision) -> int:

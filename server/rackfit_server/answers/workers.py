@@ -52,9 +52,7 @@ class Workers:
         return found
 
     async def prepare(self, job: Callable[[], T], deadline: float | None) -> T | None:
-        give_up = time.monotonic() + limits.PREPARE_SECONDS
-        if deadline is not None:
-            give_up = min(give_up, in_time_for(deadline))
+        give_up = stop_time(limits.PREPARE_SECONDS, deadline)
         return await self._preparing.run(job, self._usual, give_up)
 
     async def search(
@@ -135,15 +133,15 @@ class _Lane:
         return not (self.running.of(whose)[0] or self.running.full(whose, 1, self._threads))
 
 
+def stop_time(seconds: float, deadline: float | None) -> float:
+    """When work that starts now and may take so long must end."""
+    stop = time.monotonic() + seconds
+    return stop if deadline is None else min(stop, in_time_for(deadline))
+
+
 def in_time_for(deadline: float) -> float:
     """When to stop work, so that the answer reaches the caller before its deadline."""
     return deadline - min(0.02 + max(deadline - time.monotonic(), 0) / 5, 0.3)
-
-
-def share_of(stop: float, searches: int) -> float:
-    """When the next of several searches must end, to leave the others as much time."""
-    now = time.monotonic()
-    return now + (stop - now) / searches
 
 
 def _yield_to_the_loop() -> None:

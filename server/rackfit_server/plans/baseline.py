@@ -23,7 +23,7 @@ from rackfit_server.plans.lifting import cordoned, without
 from rackfit_server.plans.replacements import mounted_claims, replacement_of
 from rackfit_server.work.turns import give_way
 
-NOTHING_ASKED = alone("", ())
+_NOTHING_ASKED, _NO_RULES = alone("", ()), PodRules()
 COMES_BACK = "its controller sets its nodeName, so its replacement comes back to the same node"
 
 
@@ -61,21 +61,16 @@ class Baseline:
         pod = self.pod(spot)
         return f"{pod.namespace}/{pod.name}"
 
-    def rules(self, spot: Spot) -> PodRules | None:
-        return self.context.existing(PodRules).get(self.pod(spot).labels.get(traits.RULES, ""))
+    def rules(self, spot: Spot) -> PodRules:
+        """Empty where the inventory gives none."""
+        return self._given_rules(spot) or _NO_RULES
 
     def stays(self, spot: Spot) -> bool:
         """Whether it is a DaemonSet's pod or a static one."""
-        rules = self.rules(spot)
-        return owner_kind(self.pod(spot)) in STAYING or bool(rules and rules.static)
-
-    def comes_back(self, spot: Spot) -> bool:
-        rules = self.rules(spot)
-        return bool(rules and rules.made_with_node)
+        return owner_kind(self.pod(spot)) in STAYING or self.rules(spot).static
 
     def has_local_data(self, spot: Spot) -> bool:
-        rules = self.rules(spot)
-        return bool(rules and any(volume.empty_dir for volume in rules.spec.volumes))
+        return any(volume.empty_dir for volume in self.rules(spot).spec.volumes)
 
     def alike(self, spot: Spot) -> Hashable:
         """Equal for pods whose replacements no rule tells apart."""
@@ -117,7 +112,7 @@ class Baseline:
         return list(found.values())
 
     def displacing(
-        self, teams: Sequence[Sequence[Spot]], group: Group = NOTHING_ASKED
+        self, teams: Sequence[Sequence[Spot]], group: Group = _NOTHING_ASKED
     ) -> Displacing:
         """The group, and a replacement for each pod of the teams."""
         going, templates = {spot for team in teams for spot in team}, []
@@ -150,8 +145,12 @@ class Baseline:
 
     def _template(self, spot: Spot) -> Template:
         if (alike := self.alike(spot)) not in self._templates:
-            self._templates[alike] = replacement_of(self.pod(spot), self.rules(spot), self.context)
+            rules = self._given_rules(spot)
+            self._templates[alike] = replacement_of(self.pod(spot), rules, self.context)
         return self._templates[alike]
+
+    def _given_rules(self, spot: Spot) -> PodRules | None:
+        return self.context.existing(PodRules).get(self.pod(spot).labels.get(traits.RULES, ""))
 
 
 def by_node(spots: Iterable[Spot]) -> Mapping[int, set[int]]:

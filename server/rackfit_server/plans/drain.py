@@ -3,11 +3,10 @@
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from rackfit_proto.rackfit.v1 import fit_pb2 as code
 from rackfit_proto.rackfit.v1.fit_pb2 import GroupFit
-from rackfit_proto.rackfit.v1.service_pb2 import PlanDrainResponse
+from rackfit_proto.rackfit.v1.service_pb2 import PlanDrainRequest, PlanDrainResponse
 from rackfit_server.fit.engine import Decision, decide
 from rackfit_server.fit.explain.luck import may_be_missed
 from rackfit_server.fit.explain.reasons import add_reason
@@ -21,35 +20,30 @@ from rackfit_server.plans.budgets import Budgets
 from rackfit_server.plans.commands import Script
 from rackfit_server.plans.steps import Steps, arrivals, moves_in, steps_of
 from rackfit_server.words import listed
+from rackfit_server.work.deadlines import in_shares
 
 # Kinds of pod in one question. A larger drain is placed in batches.
 _BATCH = 256
+_BEST_FIRST = (code.VERDICT_FITS, code.VERDICT_UNDECIDED, code.VERDICT_NO_FIT)
 _UNSTEERED = (
     "The default scheduler places one pod at a time, and could leave some pending. The commands "
     "steer them."
 )
 _NO_CONTROLLER = "no controller would make it again; --force deletes it for good"
 _LOCAL_DATA = "its emptyDir volumes would be lost; --delete-emptydir-data allows it"
+_PINNED = "annotated not to be evicted, which kubectl drain ignores"
 _UNLISTED = "what runs on the drained nodes is not listed, so no place was sought for it"
 
 
-class Consent(NamedTuple):
-    """As kubectl's flags of these names."""
-
-    force: bool = False
-    delete_emptydir_data: bool = False
-
-
 class Drains:
-    def __init__(self, baseline: Baseline, consent: Consent) -> None:
-        self._baseline, self._consent, self._budgets = baseline, consent, Budgets(baseline)
+    def __init__(self, baseline: Baseline, request: PlanDrainRequest) -> None:
+        self._baseline, self._request, self._budgets = baseline, request, Budgets(baseline)
 
-    def plan(self, response: PlanDrainResponse, places: Collection[int], deadline: float) -> None:
+    def plan(self, places: Collection[int], deadline: float) -> PlanDrainResponse:
         baseline, fit, evicted = self._baseline, GroupFit(), evicted_from(self._baseline, places)
         moves, decision = self._judge(fit, places, evicted, deadline)
-        response.verdict = fit.verdict
-        response.reasons.extend(fit.reasons)
-        response.notes.extend([*fit.notes, *self._notes(evicted)])
+        notes = [*fit.notes, *self._notes(evicted)]
+        response = PlanDrainResponse(verdict=fit.verdict, reasons=fit.reasons, notes=notes)
         response.nodes.extend(sorted(baseline.nodes[place].name for place in places))
         if fit.verdict == code.VERDICT_FITS:
             script = Script(baseline)
@@ -70,20 +64,20 @@ class Drains:
             lost = (spot for spot in evicted if not baseline.pod(spot).owner)
             response.evictions.extend(baseline.move(spot, None) for spot in lost)
         response.moves.extend(baseline.move(*move) for move in moves.items())
+        return response
 
-    def plan_each(
-        self, response: PlanDrainResponse, domains: Mapping[str, Sequence[int]], deadline: float
-    ) -> None:
+    def plan_each(self, domains: Mapping[str, Sequence[int]], deadline: float) -> PlanDrainResponse:
         """Quick questions come first, so that one hard domain leaves the others their answers."""
         fits = {name: GroupFit() for name in sorted(domains)}
         evicted = {name: evicted_from(self._baseline, places) for name, places in domains.items()}
         for patient in False, True:
             waiting = [name for name, fit in fits.items() if _may_settle(fit)]
-            for index, name in enumerate(waiting):
-                if (now := time.monotonic()) < deadline:
-                    until = now + (deadline - now) / (len(waiting) - index) if patient else None
-                    fits[name] = GroupFit()
-                    self._judge(fits[name], domains[name], evicted[name], until)
+            for name, until in in_shares(waiting, deadline):
+                if time.monotonic() < deadline:
+                    fits[name] = fit = GroupFit()
+                    self._judge(fit, domains[name], evicted[name], until if patient else None)
+        every = [spot for each in evicted.values() for spot in each]
+        response = PlanDrainResponse(notes=self._budgets.notes(every))
         for name, fit in fits.items():
             if not fit.verdict:
                 report_out_of_time(fit, "")
@@ -94,9 +88,8 @@ class Drains:
                 pods=len(replaced(self._baseline, evicted[name])),
                 reasons=fit.reasons,
             )
-        response.verdict = _worst(fit.verdict for fit in fits.values())
-        every = [spot for each in evicted.values() for spot in each]
-        response.notes.extend(self._budgets.notes(every))
+        response.verdict = max((fit.verdict for fit in fits.values()), key=_BEST_FIRST.index)
+        return response
 
     def _judge(
         self, fit: GroupFit, places: Collection[int], evicted: list[Spot], deadline: float | None
@@ -135,12 +128,12 @@ class Drains:
                 add_reason(fit, code.REASON_CODE_RESERVED, message)
 
     def _blocks(self, spot: Spot) -> Iterator[tuple[int, str]]:
-        baseline, consent = self._baseline, self._consent
+        baseline, consent = self._baseline, self._request
         if refusal := self._budgets.refusal(spot):
             yield code.REASON_CODE_DISRUPTION_BUDGET, refusal
         if not (baseline.pod(spot).owner or consent.force):
             yield code.REASON_CODE_NO_CONTROLLER, _NO_CONTROLLER
-        if baseline.comes_back(spot):
+        if baseline.rules(spot).made_with_node:
             yield code.REASON_CODE_NODE_SELECTOR, COMES_BACK
         if baseline.has_local_data(spot) and not consent.delete_emptydir_data:
             yield code.REASON_CODE_LOCAL_DATA, _LOCAL_DATA
@@ -192,12 +185,10 @@ class Drains:
             f"{each}, so the drain waits for each replacement to be ready"
             for each in self._budgets.exceeded(going)
         ]
-        if pinned := [s for s in evicted if (rules := baseline.rules(s)) and rules.pinned_by]:
-            names = listed(list(map(baseline.key, pinned)))
-            notes.append(f"{names}: annotated not to be evicted, which kubectl drain ignores")
-        if gangs := [s for s in evicted if traits.GANG in baseline.pod(s).labels]:
-            names = listed(list(map(baseline.key, gangs)))
-            notes.append(f"{names}: in a gang, whose other pods may stop or restart")
+        if names := [baseline.key(s) for s in evicted if baseline.rules(s).pinned_by]:
+            notes.append(f"{listed(names)}: {_PINNED}")
+        if names := [baseline.key(s) for s in evicted if traits.GANG in baseline.pod(s).labels]:
+            notes.append(f"{listed(names)}: in a gang, whose other pods may stop or restart")
         return notes
 
 
@@ -207,7 +198,9 @@ def evicted_from(baseline: Baseline, places: Iterable[int]) -> list[Spot]:
 
 def replaced(baseline: Baseline, evicted: Iterable[Spot]) -> list[Spot]:
     """Only a StatefulSet waits until a pod has gone before it makes the next."""
-    pods = ((spot, baseline.pod(spot)) for spot in evicted if not baseline.comes_back(spot))
+    pods = (
+        (spot, baseline.pod(spot)) for spot in evicted if not baseline.rules(spot).made_with_node
+    )
     return [s for s, p in pods if p.owner and (not p.terminating or owner_kind(p) == "StatefulSet")]
 
 
@@ -233,8 +226,3 @@ def _size(baseline: Baseline, spot: Spot) -> tuple[int, int]:
 
 def _may_settle(fit: GroupFit) -> bool:
     return not fit.verdict or any(r.code == code.REASON_CODE_OUT_OF_TIME for r in fit.reasons)
-
-
-def _worst(verdicts: Iterable[code.Verdict.ValueType]) -> code.Verdict.ValueType:
-    order = [code.VERDICT_FITS, code.VERDICT_UNDECIDED, code.VERDICT_NO_FIT]
-    return max(verdicts, key=order.index, default=code.VERDICT_FITS)

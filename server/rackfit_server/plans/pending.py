@@ -23,6 +23,7 @@ from rackfit_server.model.groups import Group
 from rackfit_server.model.labels import Pods
 from rackfit_server.plans.gangs import Members, quorums, running_members, still_needed, teams_of
 from rackfit_server.words import listed, plural
+from rackfit_server.work.deadlines import in_shares
 
 _MOST_NAMED = 1000
 _NO_MINIMUM = "its pods do not say how many must start together: see its PodGroup or its job"
@@ -74,11 +75,9 @@ class Waiting:
         """The commonest first."""
         found: dict[Hashable, PendingCause] = {}
         teams = teams_of(sorted(self._pods.values(), key=lambda pod: pod.key))
-        for index, team in enumerate(teams):
-            if (now := time.monotonic()) < deadline:
-                fit = self.diagnose(team[0].key, now + (deadline - now) / (len(teams) - index)).fit
-            else:
-                fit = self._out_of_time("").fit
+        for team, until in in_shares(teams, deadline):
+            late = time.monotonic() >= deadline
+            fit = (self._out_of_time("") if late else self.diagnose(team[0].key, until)).fit
             cause = _cause_of(fit)
             cause = found.setdefault((cause.verdict, cause.code, cause.resource), cause)
             cause.count += len(team)

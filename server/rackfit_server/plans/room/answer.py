@@ -1,14 +1,14 @@
 """What is said of a search for room."""
 
 import time
-from typing import NamedTuple
 
 from rackfit_proto.rackfit.v1 import fit_pb2 as code
 from rackfit_proto.rackfit.v1.fit_pb2 import GroupFit
-from rackfit_proto.rackfit.v1.service_pb2 import MakeRoomResponse
+from rackfit_proto.rackfit.v1.service_pb2 import MakeRoomRequest, MakeRoomResponse
 from rackfit_server.fit.engine import decide
 from rackfit_server.fit.explain.reasons import add_reason
 from rackfit_server.fit.explain.report import report, report_out_of_time
+from rackfit_server.fit.supply.supply import Supply
 from rackfit_server.kubernetes.objects import PriorityClass
 from rackfit_server.manifests import Manifest
 from rackfit_server.manifests.context import Context
@@ -23,6 +23,7 @@ from rackfit_server.plans.room.movers import Bar
 from rackfit_server.plans.room.search import Plan, Search
 from rackfit_server.plans.steps import steps_of
 from rackfit_server.words import listed
+from rackfit_server.work.deadlines import share_of
 
 _MOST_CAUSES = 8
 _NEVER = "nothing is preempted, since the preemptionPolicy of its pods is Never"
@@ -42,27 +43,21 @@ _WHATEVER_RUNS = (
 )
 
 
-class Preemption(NamedTuple):
-    priority: int | None
-    """In place of the group's own."""
-
-
 def make_room(
-    response: MakeRoomResponse,
-    baseline: Baseline,
-    freeable: Freeable,
-    group: Group,
-    preemption: Preemption | None,
-    deadline: float,
-) -> None:
-    supply, fit = baseline.supply, GroupFit()
+    baseline: Baseline, freeable: Freeable, group: Group, request: MakeRoomRequest, deadline: float
+) -> MakeRoomResponse:
+    """Only `preempt` and `priority` are read from the request."""
+    supply, fit, response = baseline.supply, GroupFit(), MakeRoomResponse()
     workload = group.workload(supply)
-    as_it_is = decide(supply, workload, (time.monotonic() + deadline) / 2)
+    as_it_is = decide(supply, workload, share_of(deadline, 2))
     if as_it_is.verdict != code.VERDICT_NO_FIT or _is_barred(baseline, workload):
         report(fit, as_it_is)
         response.proven = fit.verdict != code.VERDICT_UNDECIDED
     else:
-        below = _ceiling(response, baseline, group, workload, preemption) if preemption else None
+        below = request.priority if request.HasField("priority") else None
+        if request.preempt and below is None:
+            below = _ceiling(supply, group, workload)
+            response.notes.extend([_NEVER] if below is None else [])
         search = Search(baseline, freeable, group, workload)
         choice = Choice(search, below)
         # The rest of the time is for putting the moves in order.
@@ -79,6 +74,7 @@ def make_room(
     response.placements.extend(fit.placements)
     response.reasons.extend(fit.reasons)
     response.notes.extend(fit.notes)
+    return response
 
 
 def _is_barred(baseline: Baseline, workload: Workload) -> bool:
@@ -87,24 +83,15 @@ def _is_barred(baseline: Baseline, workload: Workload) -> bool:
     return bool(short or workload.obstacles)
 
 
-def _ceiling(
-    response: MakeRoomResponse,
-    baseline: Baseline,
-    group: Group,
-    workload: Workload,
-    given: Preemption,
-) -> int | None:
-    """The priority that victims must be under, or None if there may be none."""
-    if given.priority is not None:
-        return given.priority
+def _ceiling(supply: Supply, group: Group, workload: Workload) -> int | None:
+    """The priority that its victims must be under, or None if it preempts none."""
     if isinstance(group, Manifest):
-        context = Context(baseline.supply, group.objects)
+        context = Context(supply, group.objects)
         usual = [each for each in context.all(PriorityClass) if each.global_default]
         for spec in (template.spec for template in group.templates):
             name = spec.priority_class_name
             classes = [context.get(PriorityClass, name)] if name else usual
             if any(each and each.preemption_policy == "Never" for each in (spec, *classes)):
-                response.notes.append(_NEVER)
                 return None
     return min(each.priority for each in workload.pod_sets)
 

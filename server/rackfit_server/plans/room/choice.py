@@ -1,7 +1,6 @@
 """The best plan: the fewest pods dropped, then the lowest priorities, then the fewest moves."""
 
 import math
-import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ from rackfit_server.plans.room.hopeless import Hopeless
 from rackfit_server.plans.room.movers import Party
 from rackfit_server.plans.room.needs import NEVER
 from rackfit_server.plans.room.search import NOBODY, OutOfTimeError, Plan, Search
+from rackfit_server.work.deadlines import share_of
 
 _Harm = tuple[int, list[int]]
 """How many are dropped, and their priorities from the highest down."""
@@ -38,7 +38,7 @@ class Choice:
         """Quick ways come first, so that there is a plan to give should time run out."""
         search = self._search
         if not self._deficits:
-            self._within(deadline, 0.3, self._dive)
+            self._within(deadline, 0.3, lambda: self._trim(search.dive()))
         if self.best and len(self.best.moves) <= max(search.least(), 1):
             self.finished = self._at_the_bound = True
             return
@@ -60,15 +60,11 @@ class Choice:
         return self.finished and not (unsettled or search.movers.doubts)
 
     def _within(self, deadline: float, share: float, stage: Callable[[], None]) -> bool:
-        now = time.monotonic()
-        self._search.deadline = now + (deadline - now) * share
+        self._search.deadline = share_of(deadline, 1 / share)
         with suppress(OutOfTimeError):
             stage()
             return True
         return False
-
-    def _dive(self) -> None:
-        self._trim(self._search.dive())
 
     def _dive_dropping(self) -> None:
         levels = sorted({self._priority(party) for party in self._victims})

@@ -12,6 +12,7 @@ from rackfit_server.plans.baseline import Spot
 from rackfit_server.plans.room.movers import Party
 from rackfit_server.plans.room.search import Search, at_once
 from rackfit_server.plans.steps import pinned
+from rackfit_server.work.deadlines import share_of
 
 _MOST_PODS = 200
 
@@ -56,5 +57,5 @@ class Hopeless:
         return loose if self._verdict(Workload("", home)) == VERDICT_FITS else None
 
     def _verdict(self, workload: Workload) -> int:
-        now = self._search.check_time()
-        return decide(self._empty, workload, now + (self._search.deadline - now) / 4).verdict
+        self._search.check_time()
+        return decide(self._empty, workload, share_of(self._search.deadline, 4)).verdict

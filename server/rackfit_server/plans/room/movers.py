@@ -91,9 +91,9 @@ class Movers:
             return code.REASON_CODE_NO_CONTROLLER, "it has no controller"
         if pod.terminating:
             return code.REASON_CODE_NO_PLAN, "it is terminating, and holds its room until it ends"
-        if self._baseline.comes_back(spot):
+        if rules.made_with_node:
             return code.REASON_CODE_NO_PLAN, COMES_BACK
-        if rules and rules.pinned_by:
+        if rules.pinned_by:
             return code.REASON_CODE_NO_PLAN, f"its annotation {rules.pinned_by} forbids eviction"
         refusal = self.budgets.refusal(spot)
         return (code.REASON_CODE_DISRUPTION_BUDGET, refusal) if refusal else None
@@ -106,5 +106,5 @@ class Movers:
 
     def _frees_unknown_devices(self, spot: Spot) -> bool:
         pod, rules = self._baseline.pod(spot), self._baseline.rules(spot)
-        unlisted = bool(rules and rules.spec.resource_claims and not pod.claimed)
+        unlisted = bool(rules.spec.resource_claims) and not pod.claimed
         return unlisted or frees_unknown_devices(self._baseline.nodes[spot.place], pod)

@@ -20,6 +20,7 @@ from rackfit_server.plans.room.movers import Movers, Party
 from rackfit_server.plans.room.needs import NEVER, Need, Shortage, Shortages
 from rackfit_server.plans.shapes import Shape, times
 from rackfit_server.plans.steps import moves_in
+from rackfit_server.work.deadlines import share_of
 
 NOBODY = Party()
 
@@ -104,12 +105,13 @@ class Search:
     def trial(self, moved: Party, dropped: Party) -> Plan | None:
         if _State(moved, dropped) in self._failed:
             return None
-        baseline, now = self.baseline, self.check_time()
+        self.check_time()
+        baseline = self.baseline
         scratch, teams = baseline.lifted(moved | dropped), baseline.teams(moved)
         workload = baseline.displacing(teams, self.group).workload(scratch)
         # Those of the group itself hold for every plan, and are for the caller to tell.
         workload = workload._replace(doubts=[d for d in workload.doubts if d not in self._lasting])
-        decision = decide(scratch, workload, now + (self.deadline - now) / 3)
+        decision = decide(scratch, workload, share_of(self.deadline, 3))
         baseline.learn(scratch)
         if decision.verdict == VERDICT_FITS:
             return Plan(moves_in(decision, teams), dropped, decision)
@@ -122,10 +124,9 @@ class Search:
         self._failed.add(_State(moved, dropped))
         return None
 
-    def check_time(self) -> float:
-        if (now := time.monotonic()) >= self.deadline:
+    def check_time(self) -> None:
+        if time.monotonic() >= self.deadline:
             raise OutOfTimeError
-        return now
 
     def _likely(
         self, state: _State, shortage: Shortage | None, droppable: Callable[[Spot], bool]
