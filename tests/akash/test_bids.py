@@ -61,6 +61,19 @@ def test_the_first_model_that_matches_is_kept_even_where_memory_then_lacks(first
     assert ["settles on nvidia t4" in r.message for r in answer.bid.reasons] == [True] * refused
 
 
+@pytest.mark.parametrize("first", [unit(cpu=2), unit(gpu=1, models=["nvidia/model/t4"])], ids="cg")
+def test_no_model_is_kept_from_a_node_that_an_earlier_unit_filled(first):
+    nodes = [node("a", cpu=2, gpu=1, cards=T4), node("b", gpu=2)]
+    assert bid(nodes, unit(2, gpu=1, models=ANY), first).bid.first_fit == VERDICT_FITS
+
+
+def test_a_refusal_to_bid_names_the_first_node_that_an_earlier_unit_took():
+    nodes = [node("small", cpu=1, memory=1), *(node(name, cpu=6, gpu=1) for name in "ab")]
+    units = unit(cpu=6, gpu=1, models=ANY), unit(2, cpu=4)
+    (reason,) = bid([*nodes, node("c", cpu=8)], *units).bid.reasons
+    assert "unit 2 on a" in reason.message
+
+
 @pytest.mark.parametrize(
     ("nodes", "units", "accepted"),
     [

@@ -1,6 +1,7 @@
 """The card-by-card engine on drawn devices and wants, beside a brute force."""
 
 import random
+import re
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from rackfit_proto.rackfit.v1.fit_pb2 import (
     VERDICT_NO_FIT,
     VERDICT_UNDECIDED,
     GroupFit,
+    ReasonCode,
 )
 from rackfit_server.adapters.conditions import read_filter
 from rackfit_server.fit.engine import decide, recheck
@@ -154,6 +156,30 @@ ALONE = {
 }
 
 
+def assert_is_true(reason, nodes, sets):
+    named, text = [each for each in sets if each.unit in reason.unit_ids], reason.message
+    assert not oracle.fits(nodes, named)
+    assert "GPU" not in ReasonCode.Name(reason.code) or "of one kind" in text
+    first = named[0]
+    if room := re.search(r"room for (at most )?(\d+) of", text):
+        most = int(room[2])
+        assert not oracle.fits(nodes, [first._replace(replicas=most + 1)])
+        assert room[1] or oracle.fits(nodes, [first._replace(replicas=most)])
+    if "no node has such a device" in text:
+        assert not oracle.fits(nodes, [first._replace(replicas=1, requests={})])
+    if "on nodes without the" in text:
+        assert oracle.fits(nodes, [first._replace(requests={})])
+    for each in (each for each in reason.exclusions if not each.resource):
+        selectors = [choice.selector for want in first.wants.each for choice in want.choices]
+        full = [
+            node.name
+            for node in nodes
+            if any(s.takes(part.kind) is not None for s in selectors for part in node.stock.parts)
+            and not oracle.fits([node], [first._replace(replicas=1, requests={})])
+        ]
+        assert (each.nodes <= len(full), each.nearest_node in full) == (True, True)
+
+
 @pytest.mark.parametrize("alone", ALONE)
 def test_verdicts_equal_a_brute_force(alone, monkeypatch):
     for name, value in ALONE[alone].items():
@@ -167,6 +193,8 @@ def test_verdicts_equal_a_brute_force(alone, monkeypatch):
             if alone == "as it is":
                 report(answer := GroupFit(), decision)
                 assert bool(answer.reasons) != fits, seed
+                for reason in answer.reasons:
+                    assert_is_true(reason, nodes, sets)
             seen[decision.verdict] += 1
     assert min(seen[VERDICT_FITS], seen[VERDICT_NO_FIT]) > seen.total() / 5
 
@@ -244,6 +272,53 @@ def test_a_small_want_takes_no_large_ones_place():
     nodes = [machine("n", [part(0, slots=9), part(1, "g", slots=9)])]
     large, small = one(Coloured("rg", 6, more_of_green=3)), one(Coloured("r", 1))
     assert decided(nodes, wanting(1, 2, large), wanting(2, 2, small)).verdict == VERDICT_FITS
+
+
+POWER, FIVE = {"consumes": (("power", 2),)}, one(Coloured("r", 5))
+EITHER = Want("it", (Choice("red", Coloured("r")), Choice("green", Coloured("g"))))
+RARE = {
+    "a later stage on the device that its replica has, which looks like another": (
+        [part(0, size=5), part(1, slots=2)],
+        [
+            wanting(1, 1, FIVE, one(Coloured("r", 5), name="b")._replace(stage=1)),
+            wanting(2, 1, one(Coloured("r", 5), 2)),
+        ],
+    ),
+    "a second choice, where another pod set needs the first": (
+        [part(0), part(1, "g")],
+        [wanting(1, 1, EITHER), wanting(2, 1, one(Coloured("r")))],
+    ),
+    "taking nothing of a device consumes no counter": (
+        [part(0, **POWER), part(1, "g", **POWER)],
+        [wanting(1, 1, one(Coloured("r", slots=0))), wanting(2, 1, one(Coloured("g")))],
+    ),
+}
+
+
+@pytest.mark.parametrize("alone", ["as it is", "the solver"])
+@pytest.mark.parametrize(("parts", "sets"), RARE.values(), ids=RARE)
+def test_what_drawn_cases_seldom_reach(parts, sets, alone, monkeypatch):
+    """Each fits, and does not with one more replica of the last pod set."""
+    for name, value in ALONE[alone].items():
+        monkeypatch.setattr(f"rackfit_server.fit.parts.{name}", value)
+    nodes, (*others, last) = [machine("n", parts, (("power", 2),))], sets
+    assert decided(nodes, *others, last).verdict == VERDICT_FITS
+    assert decided(nodes, *others, last._replace(replicas=2)).verdict == VERDICT_NO_FIT
+
+
+@pytest.mark.parametrize(
+    ("want", "other", "nodes"),
+    [
+        (one(Coloured("r"), ALL), part(0, "g"), []),
+        (one(Coloured("r")), part(0, consumes=(("power", 1),)), [1]),
+    ],
+)
+def test_a_node_that_can_grant_nothing_is_not_counted_as_room(want, other, nodes):
+    both = [machine("able", [part(0)]), machine("unable", [other])]
+    report(answer := GroupFit(), decided(both, wanting(1, 2, want)))
+    (reason,) = answer.reasons
+    assert "there is room for 1 of 2" in reason.message
+    assert [each.nodes for each in reason.exclusions] == nodes
 
 
 def test_a_replica_uses_a_roomy_device_only_once():

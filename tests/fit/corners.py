@@ -58,6 +58,8 @@ _FEW = AtMost(0, "", "zone", "g", 3, limits=(("y", 2),))
 _WAITING = {"nominated": [Allocation({}, labels={"app": "b"})]}
 _SHY = {"nominated": [Allocation({}, repels=(PodTerm("zone", of("a")),))]}
 _HUNGRY = {"nominated": [Allocation({CPU: 1}, priority=1)]}
+_BOTH_KEYS = Beside(0, "", (PodTerm("zone", of("a")), PodTerm(NAME, of("a"))))
+_ONE_A_ZONE, _ANY_KIND = AtMost(0, "", "zone", "g"), DeviceRequest(1, mixed=True)
 
 CORNERS = {
     "peers share a zone": _pair(
@@ -165,6 +167,69 @@ CORNERS = {
         [pods("a", 1, beside("b")), pods("b", 1, spread("a")), pods("c", 1, spread("a"))],
         [_node(3, "x"), _node(0, "y")],
         [_node(3, "x", "aa"), _node(0, "y")],
+    ),
+    "a follower that would even out its leader's spread": _pair(
+        [pods("a", 1, spread("b")._replace(key=NAME), cpu=2), pods("b", 1, beside("a"))],
+        [_node(2, "x", "b"), _node(1, "x")],
+        [_node(2, "x", "bb"), _node(1, "x")],
+    ),
+    "two that wait for each other, and one that need not wait": _pair(
+        [pods("a", 1, beside("b")), pods("b", 1, beside("a")), pods("c", 1, beside("d"))],
+        [_node(3, "x", "ad")],
+        [_node(3, "x", "d")],
+    ),
+    "two that wait for each other, and avoid a third": _pair(
+        [pods("a", 1, beside("b"), apart("c")), pods("b", 1, beside("a"), apart("c"))],
+        [_node(2, "x", "a")],
+        [_node(2, "x")],
+    ),
+    "a pod with just one of the keys means that no replica is the first": _pair(
+        [pods("a", 1, _BOTH_KEYS)], [_node(1, "x"), _node(0)], [_node(1, "x"), _node(0, None, "a")]
+    ),
+    "a running pod means that no replica is the first, though others match": _pair(
+        [pods("a", 1, beside("a"), zone="x"), pods("a", 1, zone="y")],
+        [_node(1, "x"), _node(1, "y")],
+        [_node(1, "x"), _node(1, "y", "a")],
+    ),
+    "spreads that put high priority first, before a nominated pod": _pair(
+        [
+            pods("a", 1, zone="x", priority=2),
+            pods("b", 1, spread("a"), zone="y"),
+            pods("c", 1, spread("b"), zone="x"),
+        ],
+        [_node(3, "x", "bb", **_HUNGRY), _node(1, "y", "aa")],
+        [_node(2, "x", "bb", **_HUNGRY), _node(1, "y", "aa")],
+    ),
+    "a spread that counts no pod still needs its key": _pair(
+        [pods("a", 1, spread("a")._replace(pods=None))], [_node(1, "x")], [_node(1)]
+    ),
+    "a nominated pod counts in a spread, in a later zone": _pair(
+        [pods("b", 2, spread("b"))],
+        [_node(0, "y", "bb"), _node(0, "z", "bbb"), _node(2, "x", **_WAITING)],
+        [_node(0, "y", "b"), _node(0, "z", "bbb"), _node(2, "x", **_WAITING)],
+    ),
+    "a spread whose emptiest zone changes": _pair(
+        [pods("a", 7, spread("a"))],
+        [_node(1, "w", "aaa"), _node(2, "x", "a"), _node(2, "y", "a"), _node(3, "z")],
+        [_node(1, "w", "aaa"), _node(3, "x", "a"), _node(3, "y", "a"), _node(1, "z")],
+    ),
+    "a slice of two pod sets": _pair(
+        [pods("a", 1, pairs()._replace(size=1)), pods("b", 2, pairs())],
+        [_node(1, "y"), _node(3, "x")],
+        [_node(1, "y"), _node(2, "x")],
+    ),
+    "twins but that one has no limit": _pair(
+        [pods("a", 2, _ONE_A_ZONE), pods("b", 1, _ONE_A_ZONE)],
+        [_node(2, "x"), _node(2)],
+        [_node(2, "x"), _node(2, "y")],
+    ),
+    "any kind on each node": _pair(
+        [pods(app, 2)._replace(gpus=_ANY_KIND) for app in "ab"],
+        [_node(9, cards={A: [1]}), _node(9, cards={B: [1] * 3})],
+        [_node(9, cards={A: [1]}), _node(9, cards={B: [1] * 2})],
+    ),
+    "a huge request beside a tiny one": _pair(
+        [pods("a", 2, cpu=2**60), pods("b", 1)], [_node(2**61 + 1)], [_node(2**61)]
     ),
     "a leader that outranks a nominated pod, and a follower that does not": _pair(
         [pods("a", 1, priority=2), pods("b", 1, beside("a"))],

@@ -101,7 +101,7 @@ def test_a_fit_holds_whichever_cards_are_busy_and_is_never_missed():
 
 def test_a_fit_by_unions_stands_only_on_nodes_as_they_were_that_name_no_cards():
     hidden = machine("hidden", [A, B, C, C], busy=1)
-    sets = [mixing(0, 1, 1, A, B), mixing(1, 1, 2, A, B, C)]
+    sets = [mixing(0, 1, 1, A, B), mixing(1, 1, 2, A, B, C), PodSet(3, 1, {PODS: 1}, ())]
     decision = decide(supply := Supply([hidden], Terms()), Workload("", sets))
     assert decision.verdict == VERDICT_FITS
     assert recheck(decision, supply)
@@ -109,3 +109,5 @@ def test_a_fit_by_unions_stands_only_on_nodes_as_they_were_that_name_no_cards():
     more = Workload("", [*sets, mixing(2, 1, 4, A, B, C)])
     decision = decide(Supply([hidden, machine("named", [A, C, C, C], named=True)], Terms()), more)
     assert (decision.verdict, len(decision.doubts)) == (VERDICT_UNDECIDED, 1)
+    of_one_kind = Supply([hidden, machine("named", [C] * 4, named=True)], Terms())
+    assert decide(of_one_kind, more).verdict == VERDICT_FITS

@@ -201,6 +201,21 @@ def test_a_doubt_matters_only_where_the_answer_turns_on_it():
     assert codes(asked(3, keep_to)) == codes(asked(3)) == ["INSUFFICIENT_CPU"]
 
 
+def test_one_doubt_that_cannot_be_avoided_is_enough():
+    supply = Supply([Node.blank()._replace(name="n", free={PODS: 9})], Terms())
+    fixed = Doubt(REASON_CODE_FACT_UNKNOWN, "who knows")
+    avoidable = fixed._replace(rules=(Tolerating(()),))
+    for doubts, expected in ([avoidable], VERDICT_FITS), ([avoidable, fixed], VERDICT_UNDECIDED):
+        workload = Workload("", [PodSet(1, 1, {PODS: 1}, ())], doubts=doubts)
+        assert answer(supply, workload)[0].verdict == expected
+
+
+def test_a_decision_that_ran_out_of_time_says_so():
+    decision, _ = answer(Supply([], Terms()), Workload("", []))
+    report(fit := GroupFit(), decision._replace(verdict=VERDICT_UNDECIDED))
+    assert (fit.verdict, codes(fit)) == (VERDICT_UNDECIDED, ["OUT_OF_TIME"])
+
+
 def test_a_doubt_of_the_whole_workload_binds_every_pod_set_and_keeps_its_gpus():
     nodes = supply_of(build.cluster(build.node("unsure", gpu=1), build.node("sure")))
     keep_to = Labelled(CAUSE, "", ((equals(traits.NAME, "sure"),),))

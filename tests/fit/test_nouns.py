@@ -179,6 +179,14 @@ def test_holds_take_their_replicas_requests_and_their_rails():
     assert Node.blank()._replace(free=free).holding([hold]).free == free | {"a": 3, "rail": 5}
 
 
+def test_a_hold_on_one_neuron_core_takes_its_whole_device():
+    devices, cores = "aws.amazon.com/neuron", "aws.amazon.com/neuroncore"
+    free = {devices: 2, cores: 4}
+    node = Node.blank()._replace(allocatable=free, free=free)
+    assert node.holding([Allocation({cores: 1})]).free == {devices: 1, cores: 3}
+    assert node.holding([Allocation({devices: 1})]).free == {devices: 1, cores: 2}
+
+
 def test_the_cards_behind_a_resource():
     shared = f"{NVIDIA}.shared"
     cards = Device(A, resource=NVIDIA), Device(B, resource=shared, renamed=True)
@@ -188,6 +196,7 @@ def test_the_cards_behind_a_resource():
     assert node.cards_behind({NVIDIA: 1, "rdma/ib": 1}) == (1, A)
     assert node.cards_behind({shared: 2}) == (2, B)
     assert node.cards_behind({NVIDIA: 1, shared: 2}) == (3, UNKNOWN)
+    assert [part.kind.resource for part in stock_of(node).parts] == [NVIDIA, shared]
 
 
 def test_an_imagined_node_has_a_hostname_of_its_own_only_if_its_model_has():

@@ -1,5 +1,6 @@
 """What an answer says must be true, in its figures and in its words."""
 
+import random
 import re
 import time
 from collections import Counter
@@ -108,6 +109,26 @@ def test_a_fit_warns_wherever_pods_placed_one_at_a_time_can_strand_one():
     assert min(warned[True], warned[False]) > warned.total() / 10
 
 
+def test_so_it_does_on_a_few_small_nodes():
+    warned = Counter()
+    for seed in seeds(300, 1500):
+        rng = random.Random(seed)
+        frees = [{CPU: rng.randint(2, 9), PODS: 9} for _ in range(3)]
+        nodes = [
+            Node.blank()._replace(name=str(n), labels={"zone": zone}, free=free)
+            for n, (zone, free) in enumerate(zip("xyy", frees, strict=True))
+        ]
+        sets = [
+            corners.pods(app, rng.randint(1, 3), cpu=rng.randint(1, 3), zone=rng.choice([0, "y"]))
+            for app in "abc"[: rng.randint(2, 3)]
+        ]
+        fit = decide(Supply(nodes, Terms()), Workload("", sets), time.monotonic() + 600)
+        if fit.verdict == code.VERDICT_FITS:
+            warned[warns := may_be_missed(fit)] += 1
+            assert warns or not any(can_be_stranded(nodes, sets, n) for n in range(len(sets))), seed
+    assert min(warned[True], warned[False]) > warned.total() / 10
+
+
 ONE_ZONE, ONE_A_NODE = Same(0, "", "zone", "g"), AtMost(0, "", NAME, "g")
 A_PART, TWO_PARTS = wanting().wants, wanting(2).wants
 
@@ -149,6 +170,45 @@ def test_a_units_shares_are_numbered_through_its_pod_sets():
     assert not placement.HasField("gpu")
 
 
+@pytest.mark.parametrize(
+    "sets",
+    [
+        [corners.pods("a", 2), corners.pods("a", 2)],
+        [corners.pods("a", 4, corners.spread("a")), corners.pods("b", 1)],
+    ],
+)
+def test_a_unit_has_one_placement_on_a_node_and_no_warning_unless_a_scheduler_places_it(sets):
+    nodes = [
+        Node.blank()._replace(name=z, labels={"zone": z}, free={CPU: 4, PODS: 9}) for z in "xy"
+    ]
+    report(answer := code.GroupFit(), decide(Supply(nodes, Terms()), Workload("", sets)))
+    places = [(each.unit_id, each.node) for each in answer.placements]
+    assert (answer.verdict, len(places), answer.notes) == (code.VERDICT_FITS, len({*places}), [])
+
+
+def test_whole_gpus_are_no_shares_and_a_card_with_no_id_is_not_listed():
+    nodes = [hami("a", card("a0"), card("a1"))]
+    share, whole = ask(nodes, {"gpu_share": "50%"}, {"gpu": 1}).placements
+    assert [(len(p.shares), len(p.device_ids)) for p in (share, whole)] == [(1, 1), (0, 1)]
+    (unnamed,) = on([node("a", gpu=1)], {"gpu_share": "50%"}).placements
+    assert not unnamed.device_ids
+
+
+def test_shares_that_are_moved_into_one_rack_get_cards_there():
+    nodes = [
+        hami(name, card(f"{name}0"), labels={"block": "b", "rack": name[0]})
+        for name in ("x1", "y1", "y2", "y3")
+    ]
+    units = {"gpu_share": "60%"}, {"gpu": 1, "replicas": 2}
+    answer = ask(nodes, *units, terms={"topology_levels": LEVELS})
+    assert [(each.level, each.names) for each in answer.spans] == [
+        ("block", ["b"]),
+        ("rack", ["b/y"]),
+    ]
+    assert all(each.device_ids == [f"{each.node}0"] for each in answer.placements)
+    assert len({each.node for each in answer.placements}) == 3
+
+
 def test_a_placement_names_a_kind_of_gpu_only_if_all_its_cards_are_of_it():
     for share in {}, {"gpu_share": "50%"}:
         nodes = [hami("a", card("a0"), card("a1", kind=A10))]
@@ -172,10 +232,11 @@ def test_each_replica_has_its_own_request_for_rdma():
 
 
 def said(answer):
-    (reason,), (name,) = answer.reasons, codes(answer)
-    best = reason.best_domain
-    return f"{name}: {reason.message}" + f" [{best.name} {best.replicas} {best.lacking}]" * bool(
-        best.name
+    return " | ".join(
+        f"{name}: {reason.message}"
+        + f" [{best.name} {best.replicas} {best.lacking}]" * bool(best.name)
+        for name, reason in zip(codes(answer), answer.reasons, strict=True)
+        for best in [reason.best_domain]
     )
 
 
@@ -550,6 +611,127 @@ REFUSALS = {
         "needs; there is room for 0 of 1 replica. Of 2 nodes: 1 short of RDMA units (nearest: a "
         "lacks 1 RDMA unit); 1 short of GPUs (nearest: b lacks 1 GPU)",
     ),
+    "apart from a pod, beside a tainted node": (
+        lambda: k8s.fit(shy(3, "db"), [ZONES[0], ZONES[1] | {"spec": TAINT}, ZONES[2], WEB]),
+        "POD_ANTI_AFFINITY: Deployment/db: its anti-affinity on topology.kubernetes.io/zone "
+        "leaves room for 2 of 3 replicas. Of 3 nodes: 1 tainted (x2: team); 1 ruled out by its "
+        "anti-affinity on topology.kubernetes.io/zone (x1)",
+    ),
+    "a rack and a pool": (
+        lambda: on(
+            [node(n, cpu=1, classes=["fast"]) for n in "ab"],
+            {"cpu": "1", "replicas": 2, "within": "rack", **FAST},
+            pools={"fast": "1Gi"},
+            details=[{"node": n, "labels": {"rack": n}} for n in "ab"],
+        ),
+        "POOL_FULL: unit 1: pool fast has 1Gi free and the volumes need 4Gi: it lacks 3Gi (the "
+        "cluster's pools: fast) | TOPOLOGY: unit 1: the need for one rack leaves room for 1 of 2 "
+        "replicas: the best is a, which lacks room for 1 replica [a 1 1]",
+    ),
+    "no such pool, and too little CPU": (
+        lambda: on([node("a", cpu=1, classes=["fast"])], {"cpu": "2", **FAST}),
+        "NO_SUCH_POOL: unit 1: there is no storage pool of class fast (the cluster's pools: none)"
+        " | INSUFFICIENT_CPU: unit 1: needs 2 CPUs, and suitable nodes have 1 CPU free; there is "
+        "room for 0 of 1 replica. Of 1 node: 1 short of CPU (nearest: a lacks 1 CPU)",
+    ),
+    "no node with the class": (
+        lambda: on([node("a", classes=["slow"], fabric="roce")], FAST, pools={"fast": "1Ti"}),
+        "NO_NODE_WITH_CLASS: unit 1: no suitable node has storage class fast (the nodes' classes:"
+        " slow). Of 1 node: 1 without the storage class",
+    ),
+    "two units, each without a rack": (
+        lambda: in_racks((2, 2), *({"gpu": 8, "replicas": n, "within": "rack"} for n in (3, 4))),
+        "TOPOLOGY: unit 1: the need for one rack leaves room for 2 of 3 replicas: the best is "
+        "b/br0, which lacks room for 1 replica (8 GPUs) [b/br0 2 1] | TOPOLOGY: unit 2: the need "
+        "for one rack leaves room for 2 of 4 replicas: the best is b/br0, which lacks room for 2 "
+        "replicas (16 GPUs) [b/br0 2 2]",
+    ),
+    "slices that fall short only together": (
+        lambda: in_racks(
+            (3, 3, 0),
+            *({"gpu": 8, "replicas": n, "slice_size": 2, "slice_within": "rack"} for n in (4, 2)),
+        ),
+        "TOPOLOGY: unit 1 and unit 2: the need for each 2 in one rack leaves too little room for "
+        "6 replicas: the roomiest have room for 3 in b/br0 and 3 in b/br1, counted in replicas of"
+        " unit 1; it fits with block in place of rack [b/br0 3 0]",
+    ),
+    "an RDMA group takes a node for each replica": (
+        lambda: on(
+            [node(f"n{n}", gpu=8, fabric=f) for n, f in enumerate(["roce", "roce", "infiniband"])],
+            {"gpu": 1, "replicas": 3, "rdma": True, "rdma_group": "g"},
+            details=[{"node": f"n{n}", "labels": {"block": "b"}} for n in range(3)],
+            terms={"topology_levels": ["block"]},
+        ),
+        "TOO_FEW_RDMA_NODES: unit 1: the need for distinct nodes and the need for one RDMA "
+        "network leave room for 2 of 3 replicas: the best is roce on 'rdma/shared', which lacks "
+        "room for 1 replica (1 GPU) [roce on 'rdma/shared' 2 1]",
+    ),
+    "a share of RDMA, stranded": (
+        lambda: on(
+            [node("a", cpu=1, gpu=4, fabric="roce", rdma=2)], {"gpu": 4, "cpu": "2", "rdma": True}
+        ),
+        "GPUS_STRANDED: unit 1: needs 4 GPUs; 4 are free, but stranded without the CPU: there is "
+        "room for 0 of 1 replica. Of 1 node: 1 short of CPU (nearest: a lacks 1 CPU)",
+    ),
+    "just enough RDMA, elsewhere": (
+        lambda: on(
+            [
+                node("a", gpu=1, fabric="roce", rdma=(1, 1)),
+                node("b", gpu=(1, 1), fabric="roce", rdma=1),
+            ],
+            {"gpu": 1, "rdma": True},
+        ),
+        "INSUFFICIENT_RDMA: unit 1: needs 1 RDMA unit, and suitable nodes have 1 RDMA unit free, "
+        "but not beside the free GPUs; there is room for 0 of 1 replica. Of 2 nodes: 1 short of "
+        "RDMA units (nearest: a lacks 1 RDMA unit); 1 short of GPUs (nearest: b lacks 1 GPU)",
+    ),
+    "by name, cordoned": (
+        lambda: k8s.fit(
+            k8s.deployment(2, {k8s.GPU: 2}),
+            [
+                k8s.node("a", **{k8s.GPU: 2}),
+                k8s.node("b", **{k8s.GPU: 2}, spec={"unschedulable": True}),
+            ],
+        ),
+        "OUT_OF_SERVICE: Deployment/web: needs 2 nvidia.com/gpu for each of 2 replicas; 2 are "
+        "free, and 2 are out of service or tainted. Of 2 nodes: 1 out of service (b)",
+    ),
+    "shares, all tainted": (
+        lambda: ask([hami("a", card("a0")) | {"spec": TAINT}], {"gpu_share": "60%"}),
+        "TAINTED: unit 1: every suitable node in service has a taint that is not tolerated. Of 1 "
+        "node: 1 tainted (a: team)",
+    ),
+    "shares, elsewhere": (
+        lambda: ask(
+            [hami(n, card(n), labels={"zone": n}) for n in "ab"],
+            {"gpu_share": "60%", "replicas": 2, "selector": "zone=a"},
+        ),
+        "NODE_SELECTOR: unit 1: needs 60% of 1 GPU for each of 2 replicas; there is room for 1 of"
+        " 2 replicas, and more only on nodes without the label zone=a",
+    ),
+    "shares, on a card with no slot left": (
+        lambda: ask(
+            [
+                hami("a", card("a0", count=1), card("a1")),
+                hami("tainted", card("b0")) | {"spec": TAINT},
+                user("a", "a0", 100),
+                user("a", "a1", 7000),
+                user("tainted", "b0", 6000),
+            ],
+            {"gpu_memory": "5000Mi"},
+        ),
+        "GPUS_BUSY: unit 1: needs 4.9Gi of 1 GPU; there is room for 0 of 1 replica. Where there "
+        "is none, the emptiest card is a1 on a, with 2.9Gi and 100% of its cores left",
+    ),
+    "shares, with no slot left on any card": (
+        lambda: ask([hami("a", card("a0", count=1)), user("a", "a0", 100)], {"gpu_share": "9%"}),
+        "GPUS_BUSY: unit 1: needs 9% of 1 GPU; there is room for 0 of 1 replica",
+    ),
+    "shares, and too little CPU anywhere": (
+        lambda: ask([hami("a", card("a0"), cpu=1)], {"gpu_share": "60%", "cpu": "2"}),
+        "INSUFFICIENT_CPU: unit 1: needs 2 CPUs, and suitable nodes have 1 CPU free; there is "
+        "room for 0 of 1 replica. Of 1 node: 1 short of CPU (nearest: a lacks 1 CPU)",
+    ),
     "together, by name": (
         lambda: k8s.fit(
             [k8s.deployment(1, {k8s.GPU: 2}, name=n) for n in "ab"], [k8s.node("a", **{k8s.GPU: 3})]
@@ -563,6 +745,8 @@ REFUSALS = {
 def test_exclusions_name_a_node():
     (reason,) = REFUSALS["closed"][0]().reasons
     assert [(each.nodes, each.nearest_node) for each in reason.exclusions] == [(1, "c"), (1, "b")]
+    (reason,) = REFUSALS["a share of RDMA"][0]().reasons
+    assert {each.code for each in reason.exclusions} == {code.REASON_CODE_INSUFFICIENT_RDMA}
     (reason,) = REFUSALS["shares"][0]().reasons
     assert [(each.nodes, each.nearest_node) for each in reason.exclusions] == [(1, "b")]
 

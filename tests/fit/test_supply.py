@@ -4,6 +4,7 @@ import random
 from collections import Counter
 
 import numpy as np
+import pytest
 
 from rackfit import Demand
 from rackfit_proto.rackfit.v1.cluster_pb2 import ClusterTerms, NodeDetail
@@ -237,7 +238,9 @@ def test_a_fleet_says_only_what_the_engine_would():
             volumes, gpus = [("fast", 2)] * rng.randint(0, 1), rng.randint(0, 1)
             models = ["nvidia/model/h100"] * gpus
             unit = build.unit(rng.randint(1, 2), gpu=gpus, models=models, volumes=volumes)
-            group, screened = read_group(build.group(unit)), rng.choice([fleet, fleet.copy()])
+            others = [build.unit(cpu=rng.randint(1, 3)) for _ in range(rng.choice([0, 0, 1, 2]))]
+            group = read_group(build.group(unit, *others))
+            screened = rng.choice([fleet, fleet.copy()])
             outcomes = zip(screened.roster().by_place, screened.screen(group).tolist(), strict=True)
             listed = [(name, outcome) for name, outcome in outcomes if outcome != VACANT]
             assert sorted(name for name, _ in listed) == sorted(members), seed
@@ -255,11 +258,39 @@ def test_a_fleet_says_only_what_the_engine_would():
     assert min(seen[at.FITS], seen[at.FULL], seen[at.OPEN], seen[at.WRONG_HARDWARE]) > 10
 
 
+FAST = {"storage": 3, "volumes": [("fast", 1)]}
+
+
+@pytest.mark.parametrize(
+    ("has", "units"),
+    [
+        ({"storage": 5}, [build.unit(cpu=2), build.unit(**FAST), build.unit(**FAST)]),
+        ({"gpu": 3}, [build.unit(gpu=2, **FAST)] * 2),
+        ({"memory": 2**62}, [build.unit(4, memory=2**62, **FAST)]),
+    ],
+)
+def test_a_cluster_is_full_by_what_is_free_where_those_that_need_it_may_go(has, units):
+    nodes = build.node("a", classes=["fast"], **has), build.node("no class", gpu=8)
+    fleet = Fleet.of({"c": (supply_of(build.cluster(*nodes, fast=99)), False)})
+    assert fleet.screen(read_group(build.group(*units))) == [at.FULL]
+
+
+def test_a_fleet_does_not_refuse_for_adapters_that_plain_units_need_not_take():
+    supply = supply_of(build.cluster(build.node("a", gpu=4, fabric="roce", rdma=2)))
+    group = read_demand(Demand(units=[{"gpu": 4, "rdma": True}, {"cpu": "1"}]), (), "default")
+    assert decide(supply, group.workload(supply)).verdict == VERDICT_FITS
+    assert Fleet.of({"c": (supply, False)}).screen(group)[0] in (at.FITS, at.OPEN)
+
+
 def test_a_copy_of_a_fleet_stays_as_it_was_and_an_empty_pool_is_full():
     supply = supply_of(build.cluster(build.node("a", classes=["fast"]), fast=0))
     fleet = Fleet.of({"a": (supply, False)})
     earlier, group = fleet.copy(), read_group(build.group(build.unit(volumes=[("fast", 1)])))
     fleet.remove("a")
     assert (earlier.screen(group), fleet.screen(group)) == ([at.FULL], [VACANT])
+    fleet = Fleet.of({"a": (supply, False)})
+    unasked = fleet.copy()
+    fleet.put("a", supply_of(build.cluster(build.node("a", classes=["fast"]), fast=9)), False)
+    assert (unasked.screen(group), fleet.screen(group)) == ([at.FULL], [at.FITS])
     selecting = read_demand(Demand(units=[{"selector": "a=b"}]), (), "default")
     assert earlier.screen(selecting) == [at.OPEN]

@@ -116,14 +116,16 @@ async def test_a_long_screen_reads_no_cluster_again(clusters, answerer, monkeypa
 
 
 async def test_a_deleted_cluster_s_name_is_not_among_the_reply_s_bytes(clusters, answerer):
-    for name in "kept", "deleted", "last":
+    # From 128 bytes, a name's length takes two bytes.
+    kept = ["a" * 127, "b" * 128, "last"]
+    for name in *kept, "deleted":
         await clusters.push(name, Inventory(cluster(node("n"))))
     request = pb.ScreenRequest(group_spec=group(unit()))
     await screened(answerer, request)
     await clusters.delete("deleted", False)
     reply = await answerer.screen(request, None)
     assert b"deleted" not in reply
-    assert lists(pb.ScreenResponse.FromString(reply).groups[0]) == {"fitting": ["kept", "last"]}
+    assert lists(pb.ScreenResponse.FromString(reply).groups[0]) == {"fitting": kept}
 
 
 async def test_a_hard_cluster_is_undecided_and_the_rest_are_answered(clusters, answerer):

@@ -208,6 +208,10 @@ def test_volcano_tiers_and_partitions():
     assert used(fit(cluster, volcano(9, {"highestTierAllowed": 2}))) == REFUSED
     assert sum(counts(fit(cluster, volcano(9, {"highestTierAllowed": 3})))) == 9
     assert sum(counts(fit(cluster, volcano(9, {"mode": "soft", "highestTierAllowed": 1})))) == 9
+    assert used(fit(cluster, volcano(2, {"highestTierName": "t9"}))) == REFUSED
+    looped = hyper_nodes()
+    looped[0]["spec"]["members"] += looped[-1]["spec"]["members"]
+    assert used(fit(nodes + looped, volcano(4, {"highestTierAllowed": 1}))) == {"b-2": 4}
     narrowed = hyper_nodes(matchExpressions=[{"key": "absent", "operator": "Exists"}])
     assert used(fit(nodes + narrowed, volcano(4, {"highestTierAllowed": 1}))) == {"b-1": 4}
     refusal = fit(cluster, volcano(6, {"highestTierAllowed": 1})).reasons[0]
