@@ -94,6 +94,12 @@ def test_rackfits_own_json_keeps_details_and_terms(shape):
     assert inventory.terms.overcommit.cpu == 2
 
 
+def test_a_watch_may_change_a_reservation_that_it_never_gave():
+    start = {"header": {"revision": 1}, "chunk": {"cluster": CLUSTER, "last": True}}
+    delta = {"baseRevision": 1, "reservationChanges": [{"reservationId": "job"}]}
+    assert read(start, {"header": {"revision": 2}, "delta": delta}).cluster == read(start).cluster
+
+
 def test_a_status_is_kept_to_pass_on():
     assert read(STATUS).status.public_hostnames == ["provider.example.com"]
 

@@ -141,6 +141,8 @@ class _Reader:
                 held = Header.FromString(replay.held.header)
                 if not replay.held.header or held.revision != event.delta.base_revision:
                     raise BadValueError("this delta does not follow a whole state").under(index)
+                # Reservations are left out, and the capture may lack those that these change.
+                event.delta.ClearField("reservation_changes")
             if replay.held.header or not event.HasField("heartbeat"):
                 replay.apply(event)
         if not replay.held.header:
