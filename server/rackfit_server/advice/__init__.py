@@ -1,10 +1,11 @@
 """What would change a verdict. Every claim here is a question put to the fit engine.
 
-    advisor -+-> headroom, copies          how much more fits
-             +-> suggestions -> changes, swaps
+    advisor -+-> copies                    how much more fits
+             +-> suggestions -> request_changes, swaps, shapes
              |                             smaller or other requests that fit
-             `-> growth -> cheapest        machines to add
-    pools -> machines -> growth, what_if
+             `-> growth -> candidates, cheapest
+                                           machines to add
+    growth, what_if -> machines
 
 trial    one question to the engine, within a share of the deadline
 dial     an amount of one unit that can be turned down

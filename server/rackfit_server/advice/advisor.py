@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
+from rackfit_common import limits
 from rackfit_proto.rackfit.v1.advice_pb2 import Count, GroupAdvice, Growth, NodePool, Suggestion
 from rackfit_proto.rackfit.v1.fit_pb2 import VERDICT_FITS, VERDICT_UNDECIDED
 from rackfit_server.advice.copies import copies
 from rackfit_server.advice.growth import grow
-from rackfit_server.advice.headroom import headroom
 from rackfit_server.advice.suggestions import suggestions
 from rackfit_server.advice.trials import Most, Trials
 from rackfit_server.fit.supply.supply import Supply
-from rackfit_server.model.groups import REPLICAS, Group
+from rackfit_server.model.groups import REPLICAS, Amount, Group
 
 
 def advise(
@@ -39,7 +39,7 @@ def advise(
     else:
         parts, counting = len(units) + bool(fits), trials.share(0.25 if growing else 1)
         found = [
-            headroom(counting.share(1 / (parts - index)), group, unit, fits)
+            _headroom(counting.share(1 / (parts - index)), group, unit, fits)
             for index, unit in enumerate(units)
         ]
         whole = copies(trials, group, units) if fits else Most(0, fits is False)
@@ -61,3 +61,16 @@ def advise(
     for option in [*options, advice.growth] if advice.growth.add else options:
         option.message += condition
         option.proven &= not condition and workload.monotone
+
+
+def _headroom(trials: Trials, group: Group, replicas: Amount, fits: bool | None) -> Most:
+    """The most replicas of one unit beside the rest. `fits` is the verdict on them as they are."""
+    step = replicas.step
+    asked, limit = replicas.asked // step, limits.REPLICAS // step
+    high = asked - 1 if fits is False else limit
+    number, proven = trials.most(
+        lambda number: group.workload(trials.supply, {replicas.unit: number * step}),
+        asked if fits else 0,
+        high,
+    )
+    return Most(number * step, proven and number < limit)

@@ -12,7 +12,6 @@ from rackfit_server.advice.request_changes import Dial, RequestChange, dials
 from rackfit_server.advice.shapes import reshapings
 from rackfit_server.advice.swaps import Swaps, gpus_asked
 from rackfit_server.advice.trials import Trials
-from rackfit_server.advice.widening import widenings
 from rackfit_server.fit.explain.wording import names_of
 from rackfit_server.fit.supply.supply import Supply
 from rackfit_server.model.groups import Group
@@ -91,6 +90,7 @@ class _Search:
         asked = (each for each in workload.pod_sets if each.unit not in workload.displaced)
         self._units = {each.unit: each for each in asked}
         self._dials = dials(group.amounts())
+        self._by_kind = {k: [d for d in self._dials if d.kind == k] for k in (*_REPLICAS, *_SHAPE)}
         self._swaps = Swaps(trials.supply, group, self._units)
         # A change to one unit can help only if the others fit without it.
         self._suspects = [
@@ -124,7 +124,7 @@ class _Search:
         units, swaps = self._units, self._swaps
         yield from self._first(swaps.fabrics(), 1)
         yield from self._first(swaps.mixing(), 1)
-        for changes in widenings(self._trials.supply, self.workload.pod_sets):
+        for changes in swaps.levels(self.workload.pod_sets):
             yield from self._first(changes, 1)
         for name in sorted({name for each in units.values() for name in each.pools}):
             users = [unit for unit, each in units.items() if name in each.pools]
@@ -133,9 +133,8 @@ class _Search:
             unit for unit, each in units.items() if (gpus := gpus_asked(each)) and gpus.alternatives
         ]
         yield from self._for_fewest(choosy, swaps.gpus)
-        yield from self._for_fewest([unit for unit in units if swaps.labels([unit])], swaps.labels)
-        barred = [unit for unit in units if swaps.tolerations([unit])]
-        yield from self._for_fewest(barred, swaps.tolerations)
+        for menu in swaps.labels, swaps.tolerations:
+            yield from self._for_fewest([unit for unit in units if menu([unit])], menu)
 
     def _for_fewest(
         self, users: list[int], menu: Callable[[list[int]], list[RequestChange]]
@@ -145,8 +144,7 @@ class _Search:
 
     def _turned_down(self) -> Iterator[_Remedy]:
         """One kind of amount, in one unit or else in as many as it takes."""
-        for kind in *_REPLICAS, *_SHAPE:
-            alike = [dial for dial in self._dials if dial.kind == kind]
+        for alike in self._by_kind.values():
             alone = [self._turn(dial) for dial in alike if dial.amount.unit in self._suspects]
             yield from filter(None, alone)
             if len(alike) > 1 and not any(alone) and (joint := self._restore([], [alike])):
@@ -160,12 +158,8 @@ class _Search:
             if needed is None:
                 return []
             swaps += needed
-        by_kind = {
-            kind: [dial for dial in self._dials if dial.kind == kind]
-            for kind in (*_SHAPE, *_REPLICAS)
-        }
         orders = (*_SHAPE, *_REPLICAS), (*_REPLICAS, *_SHAPE)
-        found = [self._restore(swaps, [by_kind[kind] for kind in order]) for order in orders]
+        found = [self._restore(swaps, [self._by_kind[kind] for kind in order]) for order in orders]
         return list(filter(None, found))
 
     def _fits(

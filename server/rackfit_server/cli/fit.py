@@ -73,8 +73,7 @@ def fit(
         target.as_a_provider(provider_config, operator_config)
     target.check_standard_input(asking.file, planning.pools, planning.catalogue)
     asks, options = asking.read()
-    pools = planning.read_node_pools()
-    add = planning.added(pools)
+    pools, add = planning.read()
     requests = [fit_request(ask, drain=planning.drain, add=add, **options) for ask in asks]
     for request in requests:
         request.check_bid = request.WhichOneof("ask") in ("sdl", "group_spec")

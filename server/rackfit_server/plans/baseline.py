@@ -44,7 +44,6 @@ class Baseline:
         self.figures: set[Figure] = set()
         """Those that its copies had to work out, which the next plan will need too."""
         self._templates: dict[Hashable, Template] = {}
-        self._alike: dict[Spot, Hashable] = {}
 
     def pod(self, spot: Spot) -> Allocation:
         return self.nodes[spot.place].pods[spot.number]
@@ -74,11 +73,9 @@ class Baseline:
 
     def alike(self, spot: Spot) -> Hashable:
         """Equal for pods whose replacements no rule tells apart."""
-        if spot not in self._alike:
-            pod = self.pod(spot)
-            pairs = frozenset(pod.labels.items()), frozenset(pod.requests.items())
-            self._alike[spot] = pod.namespace, pod.owner, pod.priority, *pairs
-        return self._alike[spot]
+        pod = self.pod(spot)
+        pairs = frozenset(pod.labels.items()), frozenset(pod.requests.items())
+        return pod.namespace, pod.owner, pod.priority, *pairs
 
     def unlisted(self, places: Iterable[int]) -> list[Doubt]:
         """Why it is not known what runs on these nodes, if it is not."""

@@ -17,16 +17,14 @@ class WhatIfChoice:
     drain: list[str]
     add: list[tuple[str, str]]
 
-    def read_node_pools(self) -> list[NodePool]:
+    def read(self) -> tuple[list[NodePool], list[AddedNodes]]:
         if self.pools is None:
             if self.add or self.catalogue or self.pools_cluster:
                 raise click.UsageError("--add, --catalogue and --pools-cluster go with --pools")
-            return []
+            return [], []
         from rackfit_server.formats.node_pools import read_node_pools
 
-        return read_node_pools(self.pools, self.catalogue, self.pools_cluster)
-
-    def added(self, pools: list[NodePool]) -> list[AddedNodes]:
+        pools = read_node_pools(self.pools, self.catalogue, self.pools_cluster)
         by_name = {pool.name: pool for pool in pools}
         added = []
         for name, number in self.add:
@@ -36,7 +34,7 @@ class WhatIfChoice:
             if not (number.isdecimal() and len(number) < 10):
                 raise InvalidRequestError.at("--add", f"{number!r} is not a number of nodes")
             added.append(AddedNodes(pool=by_name[name], nodes=int(number)))
-        return added
+        return pools, added
 
 
 planning_options = bundle(
