@@ -13,6 +13,7 @@ from rackfit_server.kubernetes.objects import (
 from rackfit_server.kubernetes.objects.pods import PodSpec, Toleration
 from rackfit_server.manifests.checks.resources import is_extended, resource_faults
 from rackfit_server.manifests.context import Context, Units
+from rackfit_server.manifests.kinds.core import WAITED_OUT
 from rackfit_server.manifests.limit_ranges import apply_ranges
 from rackfit_server.model.terms import PUBLIC_NAMESPACE
 
@@ -22,10 +23,6 @@ _BUILT_IN_CLASSES = {
     "system-cluster-critical": 2_000_000_000,
     "system-node-critical": 2_000_001_000,
 }
-_WAITED_OUT = tuple(
-    Toleration(f"node.kubernetes.io/{condition}", "Exists", "", "NoExecute")
-    for condition in ("not-ready", "unreachable")
-)
 _POLICIES = (ResourceQuota, LimitRange)
 
 
@@ -73,7 +70,7 @@ def admit(spec: PodSpec, namespace: str, context: Context, units: Units, checked
         break
     tolerations = spec.tolerations + tuple(
         usual
-        for usual in _WAITED_OUT
+        for usual in WAITED_OUT
         if not any(
             t.key in ("", usual.key) and t.effect in ("", "NoExecute") for t in spec.tolerations
         )

@@ -19,7 +19,7 @@ def with_companions(template: Template, origin: Any, given: Mapping[str, set[str
     """`given` has the names of those in its namespace, by resource."""
     spec = field(template.within(origin), "spec")
     # The kubelet passes over a volume that no container mounts.
-    mounted = {mount.name for each in template.spec.all_containers for mount in each.volume_mounts}
+    mounted = template.mounted
     volumes = [each for each in field(spec, "volumes") or () if _text(each, "name") in mounted]
     named = {
         *_references([volumes, field(spec, "containers"), field(spec, "initContainers")]),

@@ -16,6 +16,7 @@ from rackfit_server.kubernetes import objects
 from rackfit_server.kubernetes.documents import field, group_of, is_custom, items_of, kind_of
 from rackfit_server.kubernetes.loose import read_loosely
 from rackfit_server.kubernetes.objects import CONTEXT_KINDS, Kind, Object
+from rackfit_server.kubernetes.objects.meta import Part
 from rackfit_server.kubernetes.pruning import prune
 from rackfit_server.manifests.checks.faults import is_name
 from rackfit_server.manifests.checks.objects import check_object, check_template
@@ -35,6 +36,7 @@ _GROUPS = {name: group for group, name in reversed(_KINDS)}
 """The usual group of each kind."""
 _WRAPPER = ("workload.codeflare.dev", "appwrapper")
 _PODLESS = {("", "podtemplate"), ("apps", "controllerrevision")}
+_WITH_STATE = (objects.PersistentVolume, objects.PersistentVolumeClaim, objects.ResourceClaim)
 _DEFINITION = "customresourcedefinition"
 _LISTS = re.compile(f"({'|'.join(_GROUPS)})?list")
 _YAML_LIMITS = yaml_tree.Limits(limits.MANIFEST_CHARACTERS, DEPTH, limits.MANIFEST_CHARACTERS)
@@ -90,18 +92,18 @@ def _parsed(text: str, filename: str) -> list[Any]:
 class _Reader:
     def __init__(self, filename: str, namespace: str) -> None:
         self._filename, self._namespace = filename, namespace
-        self._made: dict[object, list[Template]] = {}
-        self._origins: dict[object, Any] = {}
+        self._made: dict[object, tuple[list[Template], Any]] = {}
+        """Each object's templates, and the object as it was parsed."""
         self._objects: dict[str, dict[str, Any]] = {}
         self._companions: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         """By namespace and then by resource, their names."""
-        self._name = ""
-        self._units = 0
+        self._name, self._units = "", 0
         self._warnings: list[str] = []
         self._skipped: dict[str, None] = {}
 
     def contents(self) -> Contents:
-        templates = [each for made in self._made.values() for each in made]
+        templates = [each for made, _ in self._made.values() for each in made]
+        origins = [origin for made, origin in self._made.values() for _ in made]
         if not any(each.pods for each in templates):
             cause = "its counts are all 0" if templates else "none of its objects makes any"
             raise InvalidRequestError.at(self._filename, f"the file asks for no pods: {cause}")
@@ -116,7 +118,6 @@ class _Reader:
         if self._skipped:
             kinds = listed(list(self._skipped))
             self._warnings.append(f"{self._filename}: skipped as holding no pod template: {kinds}")
-        origins = [self._origins[key] for key, made in self._made.items() for _ in made]
         for index, each in enumerate(templates):
             if given := self._companions.get(each.namespace):
                 templates[index] = with_companions(each, origins[index], given)
@@ -162,7 +163,7 @@ class _Reader:
             self._unknown(item, group, kind, place)
 
     def _known(self, item: Any, known: Maker | Kind, place: str) -> None:
-        struct = known.struct if isinstance(known, Maker) else known
+        struct: type[Any] = known.struct if isinstance(known, Maker) else known
         try:
             read = read_loosely(item, struct, strict=True)
         except InvalidRequestError as error:
@@ -178,35 +179,30 @@ class _Reader:
         elif "test" in metadata.annotations.get("helm.sh/hook", ""):
             self._warnings.append(f"{place} is skipped, since only `helm test` creates it")
         else:
-            self._make(
-                read,
-                known,
-                Owner(known.kind, name, namespace, place, metadata, len(self._made)),
-                item,
-            )
+            version = str(field(item, "apiVersion") or "").strip()
+            owner = Owner(known.kind, name, namespace, place, metadata, len(self._made), version)
+            self._make(read.spec, known, owner, item)
 
     def _keep(self, item: Object, name: str, namespace: str, place: str) -> None:
         # What a saved object says of its own state is not applied.
         metadata = replace(item.metadata, name=name, namespace=namespace, deletion_timestamp="")
         item = replace(item, metadata=metadata)
-        if isinstance(item, objects.PersistentVolume | objects.PersistentVolumeClaim):
-            item = replace(item, status=objects.PersistentVolume().status)
-        if isinstance(item, objects.ResourceClaim):
-            item = replace(item, status=objects.ResourceClaim().status)
+        if isinstance(item, _WITH_STATE):
+            item = replace(item, status=type(item)().status)
         if isinstance(item, objects.ResourceSlice | objects.DeviceTaintRule):
             self._warnings.append(f"{place} is skipped, since it belongs in the inventory")
             return
         check_object(item, place)
         self._objects.setdefault(type(item).__name__, {})[item.key] = prune(item)
 
-    def _make(self, item: Object, maker: Maker, owner: Owner, origin: Any) -> None:
+    def _make(self, spec: Part, maker: Maker, owner: Owner, origin: Any) -> None:
         # With generateName, each is an object of its own.
-        key = (maker, owner.namespace, item.metadata.name or len(self._made))
+        key = (maker, owner.namespace, owner.metadata.name or owner.serial)
         if key in self._made:
-            self._units -= len(self._made[key])
+            self._units -= len(self._made[key][0])
             self._warnings.append(f"{owner.place} is there twice, and the last one counts")
         templates: list[Template] = []
-        for template in maker.templates(item, owner):
+        for template in maker.templates(spec, owner):
             self._units += 1
             if self._units > limits.UNITS:
                 raise InvalidRequestError.at(
@@ -222,7 +218,7 @@ class _Reader:
             raise owner.fault("spec", "it has no pod template")
         if maker.kind != "Pod":
             check_kueue(owner.place, [(each.bonds, each.groups, each.size) for each in templates])
-        self._made[key], self._origins[key] = templates, origin
+        self._made[key] = templates, origin
         self._name = self._name or owner.name
 
     def _unknown(self, item: Any, group: str, kind: str, place: str) -> None:

@@ -76,6 +76,11 @@ class Template(NamedTuple):
         mounted = [v for v in self.spec.volumes if v.persistent_volume_claim or v.ephemeral]
         return len(self.claim_templates) + len(mounted)
 
+    @property
+    def mounted(self) -> set[str]:
+        """The names of the volumes that its containers mount."""
+        return {mount.name for each in self.spec.all_containers for mount in each.volume_mounts}
+
     def within(self, origin: Any) -> Any:
         """What its object, as parsed, has at its path."""
         for index, key in _STEP.findall(self.path):
@@ -96,6 +101,7 @@ class Owner(NamedTuple):
     metadata: Metadata
     serial: int = 0
     """Tells apart objects that have only a generateName."""
+    api_version: str = ""
 
     @property
     def unique(self) -> str:

@@ -1,47 +1,49 @@
-"""The kinds that make pods. Each has a struct, and a function from that to its templates."""
+"""The kinds that make pods. Each has a struct for its spec, and a function that gives templates."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from rackfit_server.kubernetes.objects import Kind
+from msgspec import defstruct
+
+from rackfit_server.kubernetes.objects import Object
+from rackfit_server.kubernetes.objects.jobs import JobSetSpec, JobSpec
+from rackfit_server.kubernetes.objects.pods import PodSpec
 from rackfit_server.manifests.kinds import core, jobset, kubeflow, leaders, ray, trainer, volcano
 from rackfit_server.manifests.templates import Owner, Template
+
+_Templates = Callable[[Any, Owner], Iterable[Template]]
 
 
 class Maker(NamedTuple):
     group: str
     kind: str
-    struct: Kind
-    templates: Callable[[Any, Owner], Iterable[Template]]
+    struct: type[Any]
+    templates: _Templates
+
+
+def _maker(name: str, spec: type, templates: _Templates) -> Maker:
+    group, _, kind = name.rpartition("/")
+    struct = defstruct(kind, [("spec", spec, spec())], bases=(Object,), frozen=True)
+    return Maker(group, kind, struct, templates)
 
 
 MAKERS = (
-    Maker("", "Pod", core.Pod, core.pod),
-    Maker("", "ReplicationController", core.ReplicaSet, core.replica_set),
-    Maker("apps", "ReplicaSet", core.ReplicaSet, core.replica_set),
-    Maker("apps", "Deployment", core.ReplicaSet, core.deployment),
-    Maker("apps", "StatefulSet", core.StatefulSet, core.stateful_set),
-    Maker("apps", "DaemonSet", core.DaemonSet, core.daemon_set),
-    Maker("batch", "Job", core.Job, core.job),
-    Maker("batch", "CronJob", core.CronJob, core.cron_job),
-    Maker("jobset.x-k8s.io", "JobSet", jobset.JobSet, jobset.job_set),
-    Maker(
-        "leaderworkerset.x-k8s.io",
-        "LeaderWorkerSet",
-        leaders.LeaderWorkerSet,
-        leaders.leader_worker_set,
-    ),
-    Maker(
-        "disaggregatedset.x-k8s.io",
-        "DisaggregatedSet",
-        leaders.DisaggregatedSet,
-        leaders.disaggregated_set,
-    ),
-    *(Maker("kubeflow.org", kind, kubeflow.Job, kubeflow.job) for kind in kubeflow.ROLE_FIELDS),
-    Maker("trainer.kubeflow.org", "TrainJob", trainer.TrainJob, trainer.train_job),
-    Maker("ray.io", "RayCluster", ray.RayCluster, ray.cluster),
-    Maker("ray.io", "RayJob", ray.RayJob, ray.job),
-    Maker("ray.io", "RayCronJob", ray.RayCronJob, ray.cron_job),
-    Maker("ray.io", "RayService", ray.RayService, ray.service),
-    Maker("batch.volcano.sh", "Job", volcano.Job, volcano.job),
+    _maker("Pod", PodSpec, core.pod),
+    _maker("ReplicationController", core.SetSpec, core.replica_set),
+    _maker("apps/ReplicaSet", core.SetSpec, core.replica_set),
+    _maker("apps/Deployment", core.SetSpec, core.deployment),
+    _maker("apps/StatefulSet", core.StatefulSetSpec, core.stateful_set),
+    _maker("apps/DaemonSet", core.DaemonSetSpec, core.daemon_set),
+    _maker("batch/Job", JobSpec, core.job),
+    _maker("batch/CronJob", core.CronJobSpec, core.cron_job),
+    _maker("jobset.x-k8s.io/JobSet", JobSetSpec, jobset.job_set),
+    _maker("leaderworkerset.x-k8s.io/LeaderWorkerSet", leaders.SetSpec, leaders.leader_worker_set),
+    _maker("disaggregatedset.x-k8s.io/DisaggregatedSet", leaders.RolesSpec, leaders.roles),
+    *(_maker(f"kubeflow.org/{kind}", kubeflow.JobSpec, kubeflow.job) for kind in kubeflow.KINDS),
+    _maker("trainer.kubeflow.org/TrainJob", trainer.TrainJobSpec, trainer.train_job),
+    _maker("ray.io/RayCluster", ray.ClusterSpec, ray.cluster),
+    _maker("ray.io/RayJob", ray.JobSpec, ray.job),
+    _maker("ray.io/RayCronJob", ray.CronJobSpec, ray.cron_job),
+    _maker("ray.io/RayService", ray.ServiceSpec, ray.service),
+    _maker("batch.volcano.sh/Job", volcano.JobSpec, volcano.job),
 )

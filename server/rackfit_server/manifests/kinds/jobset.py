@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from rackfit_server.kubernetes.annotations import EXCLUSIVE_JOB
-from rackfit_server.kubernetes.objects import Object, PersistentVolumeClaim
+from rackfit_server.kubernetes.objects import PersistentVolumeClaim
 from rackfit_server.kubernetes.objects.jobs import JobSetSpec, ReplicatedJob
 from rackfit_server.kubernetes.objects.meta import Metadata
-from rackfit_server.kubernetes.objects.pods import ClaimSource, PodSpec, Volume
 from rackfit_server.manifests.kinds import core
 from rackfit_server.manifests.templates import Owner, PerPod, Template, group_number, hard_rules
 from rackfit_server.manifests.topology.bonds import JOB_KEY, KAI, Bond
@@ -18,15 +17,7 @@ from rackfit_server.manifests.topology.bonds import JOB_KEY, KAI, Bond
 _PREFIX = "jobset.sigs.k8s.io/"
 
 
-class JobSet(Object, frozen=True):
-    spec: JobSetSpec = JobSetSpec()
-
-
-def job_set(item: JobSet, owner: Owner) -> Iterator[Template]:
-    return replicated_jobs(item.spec, owner, "spec")
-
-
-def replicated_jobs(spec: JobSetSpec, owner: Owner, path: str) -> Iterator[Template]:
+def job_set(spec: JobSetSpec, owner: Owner, path: str = "spec") -> Iterator[Template]:
     claims = [each for policy in spec.volume_claim_policies for each in policy.templates]
     before: Counter[str] = Counter()
     ended: dict[str, frozenset[str]] = {}
@@ -46,7 +37,7 @@ def replicated_jobs(spec: JobSetSpec, owner: Owner, path: str) -> Iterator[Templ
             if dependency.status == "Complete":
                 after.add(f"{owner.kind}/{owner.name}/{dependency.name}")
         ended[job.name] = frozenset(after)
-        yield _with_claims(template, claims, owner)._replace(after=ended[job.name])
+        yield _with_own_claims(template, claims, owner)._replace(after=ended[job.name])
 
 
 def _by_job(bond: Bond, name: str) -> Bond:
@@ -56,11 +47,6 @@ def _by_job(bond: Bond, name: str) -> Bond:
 
 def sha1(text: str) -> str:
     return hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
-
-
-def with_claim(spec: PodSpec, claim: str) -> PodSpec:
-    volume = Volume(claim, persistent_volume_claim=ClaimSource(claim))
-    return replace(spec, volumes=(*spec.volumes, volume))
 
 
 def _template(job: ReplicatedJob, owner: Owner, place: str, in_set: int, in_group: int) -> Template:
@@ -102,16 +88,14 @@ def _template(job: ReplicatedJob, owner: Owner, place: str, in_set: int, in_grou
     )
 
 
-def _with_claims(template: Template, claims: list[PersistentVolumeClaim], owner: Owner) -> Template:
+def _with_own_claims(
+    template: Template, claims: list[PersistentVolumeClaim], owner: Owner
+) -> Template:
     """The set's own claims go to the jobs that mount them."""
-    spec = template.spec
-    containers = spec.all_containers
-    mounted = {mount.name for each in containers for mount in each.volume_mounts}
     made = [
         replace(claim, metadata=Metadata(f"{claim.metadata.name}-{owner.name}"))
         for claim in claims
-        if claim.metadata.name in mounted
+        if claim.metadata.name in template.mounted
     ]
-    for claim in made:
-        spec = with_claim(spec, claim.metadata.name)
+    spec = core.with_claims(template.spec, [claim.metadata.name for claim in made])
     return template._replace(spec=spec, made_claims=tuple(made))

@@ -2,22 +2,20 @@
 
 from collections.abc import Iterator
 
-import msgspec
-
-from rackfit_server.kubernetes.objects import Object
 from rackfit_server.kubernetes.objects.meta import Count, Part
 from rackfit_server.kubernetes.objects.pods import PodTemplate
 from rackfit_server.manifests.templates import Owner, Template
 
-ROLE_FIELDS = {
-    "PyTorchJob": "pytorchReplicaSpecs",
-    "TFJob": "tfReplicaSpecs",
-    "MPIJob": "mpiReplicaSpecs",
-    "XGBoostJob": "xgbReplicaSpecs",
-    "PaddleJob": "paddleReplicaSpecs",
-    "JAXJob": "jaxReplicaSpecs",
-    "MXJob": "mxReplicaSpecs",
+KINDS = {
+    "PyTorchJob": "pytorch",
+    "TFJob": "tf",
+    "MPIJob": "mpi",
+    "XGBoostJob": "xgb",
+    "PaddleJob": "paddle",
+    "JAXJob": "jax",
+    "MXJob": "mx",
 }
+"""Each with how the field of its roles starts."""
 
 _PREFIX = "training.kubeflow.org/"
 _LEADING = ("master", "chief", "launcher")
@@ -39,22 +37,14 @@ class JobSpec(Part, frozen=True):
     run_launcher_as_worker: bool = False
 
 
-class Job(Object, frozen=True):
-    api_version: str = ""
-    spec: JobSpec = JobSpec()
-
-
-_ATTRIBUTES = {each.encode_name: each.name for each in msgspec.structs.fields(JobSpec)}
-
-
-def job(item: Job, owner: Owner) -> Iterator[Template]:
-    key = ROLE_FIELDS[owner.kind]
-    roles: dict[str, Role] = getattr(item.spec, _ATTRIBUTES[key])
+def job(spec: JobSpec, owner: Owner) -> Iterator[Template]:
+    key = f"{KINDS[owner.kind]}ReplicaSpecs"
+    roles: dict[str, Role] = getattr(spec, f"{KINDS[owner.kind]}_replica_specs")
     if not roles:
         raise owner.fault(f"spec.{key}", f"a {owner.kind} needs it")
-    own_operator = owner.kind == "MPIJob" and not item.api_version.endswith("/v1")
+    own_operator = owner.kind == "MPIJob" and not owner.api_version.endswith("/v1")
     # Its launcher may count as worker 0.
-    first_worker = int(own_operator and item.spec.run_launcher_as_worker)
+    first_worker = int(own_operator and spec.run_launcher_as_worker)
     creates = dict.fromkeys(("services", "configmaps", "secrets"), 1) if own_operator else {}
     for name, role in roles.items():
         if "." in name or "[" in name:

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec.structs import replace
 
 from rackfit_server.kubernetes.annotations import EXCLUSIVE_GROUP, EXCLUSIVE_SUBGROUP
-from rackfit_server.kubernetes.objects import Object, PersistentVolumeClaim
+from rackfit_server.kubernetes.objects import PersistentVolumeClaim
 from rackfit_server.kubernetes.objects.meta import Count, Metadata, Part, one_of
 from rackfit_server.kubernetes.objects.pods import PodTemplate
 from rackfit_server.manifests.kinds import core
@@ -36,10 +36,6 @@ class SetSpec(Part, frozen=True):
     leader_worker_template: GroupTemplate = GroupTemplate()
 
 
-class LeaderWorkerSet(Object, frozen=True):
-    spec: SetSpec = SetSpec()
-
-
 class Role(Part, frozen=True):
     name: str = ""
     metadata: Metadata = Metadata()
@@ -56,23 +52,15 @@ class RolesSpec(Part, frozen=True):
     placement_policy: Placement = Placement()
 
 
-class DisaggregatedSet(Object, frozen=True):
-    spec: RolesSpec = RolesSpec()
-
-
-def leader_worker_set(item: LeaderWorkerSet, owner: Owner) -> Iterator[Template]:
-    return _templates(item.spec, owner, "spec")
-
-
-def disaggregated_set(item: DisaggregatedSet, owner: Owner) -> Iterator[Template]:
-    slices = item.spec.slices
-    rules = () if item.spec.placement_policy.type in ("", "None") else ("spec.placementPolicy",)
-    for index, role in enumerate(item.spec.roles):
-        spec = replace(role.spec, replicas=role.spec.replicas * slices)
+def roles(spec: RolesSpec, owner: Owner) -> Iterator[Template]:
+    slices = spec.slices
+    rules = () if spec.placement_policy.type in ("", "None") else ("spec.placementPolicy",)
+    for index, role in enumerate(spec.roles):
+        sliced = replace(role.spec, replicas=role.spec.replicas * slices)
         labels = {f"{_ROLES_PREFIX}name": owner.name, f"{_ROLES_PREFIX}role": role.name}
         metadata = Metadata(annotations=owner.metadata.annotations | role.metadata.annotations)
         of_role = owner._replace(name=f"{owner.name}/{role.name}", metadata=metadata)
-        for each in _templates(spec, of_role, f"spec.roles[{index}].spec"):
+        for each in leader_worker_set(sliced, of_role, f"spec.roles[{index}].spec"):
             yield each._replace(
                 labels={**each.labels, **labels},
                 varying={**each.varying, f"{_ROLES_PREFIX}slice": lambda g, _: str(g % slices)},
@@ -81,7 +69,7 @@ def disaggregated_set(item: DisaggregatedSet, owner: Owner) -> Iterator[Template
             )
 
 
-def _templates(spec: SetSpec, owner: Owner, path: str) -> Iterator[Template]:
+def leader_worker_set(spec: SetSpec, owner: Owner, path: str = "spec") -> Iterator[Template]:
     group, path = spec.leader_worker_template, f"{path}.leaderWorkerTemplate"
     if group.size < 1:
         raise owner.fault(f"{path}.size", "it must be at least 1")
@@ -106,15 +94,13 @@ def _templates(spec: SetSpec, owner: Owner, path: str) -> Iterator[Template]:
             pod_name=name,
             claim_templates=group.volume_claim_templates,
             bonds=bonds,
+            creates={} if first else {"statefulsets.apps": 1 + spec.replicas * (group.size > 1)},
         )
 
-    sets = {"statefulsets.apps": 1 + spec.replicas * (group.size > 1)}
     if group.leader_template is None:
-        yield pods("workerTemplate", group.worker_template, "", 0, group.size)._replace(
-            creates=sets
-        )
+        yield pods("workerTemplate", group.worker_template, "", 0, group.size)
     else:
-        yield pods("leaderTemplate", group.leader_template, "leader", 0, 1)._replace(creates=sets)
+        yield pods("leaderTemplate", group.leader_template, "leader", 0, 1)
         yield pods("workerTemplate", group.worker_template, "worker", 1, group.size - 1)
 
 

@@ -5,12 +5,11 @@ from typing import Annotated
 
 from msgspec.structs import replace
 
-from rackfit_server.kubernetes.objects import Object, PersistentVolumeClaim
+from rackfit_server.kubernetes.objects import PersistentVolumeClaim
 from rackfit_server.kubernetes.objects.meta import Count, Metadata, Part, one_of
 from rackfit_server.kubernetes.objects.pods import Container, PodSpec, PodTemplate, Requirements
 from rackfit_server.kubernetes.objects.storage import AccessMode, ClaimSize, ClaimSpec
 from rackfit_server.manifests.kinds import core
-from rackfit_server.manifests.kinds.jobset import with_claim
 from rackfit_server.manifests.templates import Owner, PerPod, Template, group_number, pod_number
 
 
@@ -75,10 +74,6 @@ class ClusterSpec(Part, frozen=True):
     gcs_fault_tolerance_options: FaultTolerance = FaultTolerance()
 
 
-class RayCluster(Object, frozen=True):
-    spec: ClusterSpec = ClusterSpec()
-
-
 class JobSpec(Part, frozen=True):
     ray_cluster_spec: ClusterSpec | None = None
     cluster_selector: dict[str, str] = {}
@@ -88,43 +83,27 @@ class JobSpec(Part, frozen=True):
     ] = ""
 
 
-class RayJob(Object, frozen=True):
-    spec: JobSpec = JobSpec()
-
-
 class CronJobSpec(Part, frozen=True):
     job_template: JobSpec = JobSpec()
-
-
-class RayCronJob(Object, frozen=True):
-    spec: CronJobSpec = CronJobSpec()
 
 
 class ServiceSpec(Part, frozen=True):
     ray_cluster_config: ClusterSpec = ClusterSpec()
 
 
-class RayService(Object, frozen=True):
-    spec: ServiceSpec = ServiceSpec()
+def cluster(spec: ClusterSpec, owner: Owner) -> Iterator[Template]:
+    return _cluster(spec, owner, "spec", owner.name)
 
 
-def cluster(item: RayCluster, owner: Owner) -> Iterator[Template]:
-    return _cluster(item.spec, owner, "spec", owner.name)
+def service(spec: ServiceSpec, owner: Owner) -> Iterator[Template]:
+    return _cluster(spec.ray_cluster_config, owner, "spec.rayClusterConfig", owner.unique)
 
 
-def service(item: RayService, owner: Owner) -> Iterator[Template]:
-    return _cluster(item.spec.ray_cluster_config, owner, "spec.rayClusterConfig", owner.unique)
+def cron_job(spec: CronJobSpec, owner: Owner) -> Iterator[Template]:
+    return job(spec.job_template, owner, "spec.jobTemplate")
 
 
-def job(item: RayJob, owner: Owner) -> Iterator[Template]:
-    return _job(item.spec, owner, "spec")
-
-
-def cron_job(item: RayCronJob, owner: Owner) -> Iterator[Template]:
-    return _job(item.spec.job_template, owner, "spec.jobTemplate")
-
-
-def _job(spec: JobSpec, owner: Owner, path: str) -> Iterator[Template]:
+def job(spec: JobSpec, owner: Owner, path: str = "spec") -> Iterator[Template]:
     mode = spec.submission_mode or "K8sJobMode"
     if not spec.cluster_selector:
         if spec.ray_cluster_spec is None:
@@ -166,14 +145,12 @@ def _cluster(
 
     collector = spec.history_server_options.collector_options
     in_all = () if collector is None else (_sized(_COLLECTOR, collector),)
+    head = pods("headGroupSpec", spec.head_group_spec, "head", "headgroup")
     if spec.enable_in_tree_autoscaling:
         in_head += (_sized(_AUTOSCALER, spec.autoscaler_options),)
-    head = _adding(
-        pods("headGroupSpec", spec.head_group_spec, "head", "headgroup"), in_head + in_all
-    )._replace(creates={"services": 1})
-    if spec.enable_in_tree_autoscaling:
         note = f"{owner.kind}/{owner.name} was counted as it starts; its autoscaler may add workers"
-        head = head._replace(notes=(note,))
+        head = head._replace(notes=(*head.notes, note))
+    head = _adding(head, in_head + in_all)._replace(creates={"services": 1})
     yield _with_store(head, spec.gcs_fault_tolerance_options, name)
     for index, group in enumerate(spec.worker_group_specs):
         template = pods(f"workerGroupSpecs[{index}]", group, "worker", group.group_name)
@@ -215,4 +192,4 @@ def _with_store(head: Template, options: FaultTolerance, cluster_name: str) -> T
         Metadata(name), ClaimSpec(storage.storage_class_name, size, storage.access_modes)
     )
     made = () if storage.claim_name else (claim,)
-    return head._replace(spec=with_claim(head.spec, name), made_claims=made)
+    return head._replace(spec=core.with_claims(head.spec, [name]), made_claims=made)

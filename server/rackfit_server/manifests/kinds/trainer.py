@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 
 from msgspec.structs import replace
 
-from rackfit_server.kubernetes.objects import ClusterTrainingRuntime, Object, TrainingRuntime
+from rackfit_server.kubernetes.objects import ClusterTrainingRuntime, TrainingRuntime
 from rackfit_server.kubernetes.objects.jobs import JobSetTemplate, ReplicatedJob, RuntimeSpec
 from rackfit_server.kubernetes.objects.meta import Count, Metadata, Part, one_of
 from rackfit_server.kubernetes.objects.pods import (
@@ -17,7 +17,7 @@ from rackfit_server.kubernetes.objects.pods import (
     PodTemplate,
     Requirements,
 )
-from rackfit_server.manifests.kinds.jobset import replicated_jobs
+from rackfit_server.manifests.kinds.jobset import job_set
 from rackfit_server.manifests.templates import Owner, Template
 from rackfit_server.manifests.topology.bonds import check_kueue, volcano_bonds
 
@@ -62,10 +62,6 @@ class TrainJobSpec(Part, frozen=True):
     annotations: dict[str, str] = {}
 
 
-class TrainJob(Object, frozen=True):
-    spec: TrainJobSpec = TrainJobSpec()
-
-
 class Waiting(NamedTuple):
     """A TrainJob, and the runtime that it needs."""
 
@@ -75,12 +71,12 @@ class Waiting(NamedTuple):
     key: str
 
 
-def train_job(item: TrainJob, owner: Owner) -> Iterator[Template]:
+def train_job(spec: TrainJobSpec, owner: Owner) -> Iterator[Template]:
     """A stand-in that has what the job itself says of its nodes."""
-    reference, trainer = item.spec.runtime_ref, item.spec.trainer
+    reference, trainer = spec.runtime_ref, spec.trainer
     if not reference.name:
         raise owner.fault("spec.runtimeRef.name", "a TrainJob needs it")
-    waiting = Waiting(item.spec, owner, ClusterTrainingRuntime, reference.name)
+    waiting = Waiting(spec, owner, ClusterTrainingRuntime, reference.name)
     if reference.kind == "TrainingRuntime":
         waiting = waiting._replace(kind=TrainingRuntime, key=f"{owner.namespace}/{reference.name}")
     nodes = PodSpec(containers=(Container(_NODE, resources=trainer.resources_per_node),))
@@ -106,18 +102,18 @@ def expand(stand_in: Template, runtime: RuntimeSpec) -> list[Template]:
         _sized(_patched(job, patches), runtime, trainer)
         for job in runtime.template.spec.replicated_jobs
     ]
-    of_runtime = owner._replace(place=f"{owner.place}, on {waiting.kind.__name__} {waiting.key!r}")
+    place = f"{owner.place}, on {waiting.kind.__name__} {waiting.key!r}"
     of_set = (
         runtime.template.metadata,
         Metadata(annotations=spec.annotations),
         *(patch.training_runtime_spec.template.metadata for patch in spec.runtime_patches),
     )
-    of_runtime = of_runtime._replace(metadata=reduce(_merged, of_set, owner.metadata))
-    job_set = replace(runtime.template.spec, replicated_jobs=tuple(jobs))
-    templates = list(replicated_jobs(job_set, of_runtime, "spec.template.spec"))
+    of_runtime = owner._replace(place=place, metadata=reduce(_merged, of_set, owner.metadata))
+    patched = replace(runtime.template.spec, replicated_jobs=tuple(jobs))
+    templates = list(job_set(patched, of_runtime, "spec.template.spec"))
     if not templates:
         raise of_runtime.fault("spec.template.spec.replicatedJobs", "the runtime has no jobs")
-    check_kueue(of_runtime.place, [(each.bonds, each.groups, each.size) for each in templates])
+    check_kueue(place, [(each.bonds, each.groups, each.size) for each in templates])
     bonds = volcano_bonds(runtime.pod_group_policy.volcano.network_topology, owner.topology.scope)
     main = max(range(len(jobs)), key=lambda n: (jobs[n].name == _NODE, _step(jobs[n]) == "trainer"))
     first = templates.pop(main)

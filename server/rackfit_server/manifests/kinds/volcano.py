@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from rackfit_server.kubernetes.objects import Object, PersistentVolumeClaim
+from rackfit_server.kubernetes.objects import PersistentVolumeClaim
 from rackfit_server.kubernetes.objects.jobs import VolcanoPolicy
 from rackfit_server.kubernetes.objects.meta import Count, Metadata, Part
 from rackfit_server.kubernetes.objects.pods import PodTemplate
 from rackfit_server.kubernetes.objects.storage import ClaimSpec
-from rackfit_server.manifests.kinds.jobset import with_claim
+from rackfit_server.manifests.kinds import core
 from rackfit_server.manifests.templates import Owner, Template, pod_number
 from rackfit_server.manifests.topology.bonds import volcano_bonds
 
@@ -39,12 +39,7 @@ class JobSpec(VolcanoPolicy, frozen=True):
     volumes: tuple[JobVolume, ...] = ()
 
 
-class Job(Object, frozen=True):
-    spec: JobSpec = JobSpec()
-
-
-def job(item: Job, owner: Owner) -> Iterator[Template]:
-    spec = item.spec
+def job(spec: JobSpec, owner: Owner) -> Iterator[Template]:
     total = sum(task.replicas for task in spec.tasks)
     notes: tuple[str, ...] = ()
     if 0 < spec.min_available < total:
@@ -68,8 +63,6 @@ def job(item: Job, owner: Owner) -> Iterator[Template]:
             scheduler_name=pod.scheduler_name or spec.scheduler_name,
             priority_class_name=pod.priority_class_name or spec.priority_class_name,
         )
-        for claim in names:
-            pod = with_claim(pod, claim)
         labels = {
             "volcano.sh/job-name": owner.name,
             "volcano.sh/job-namespace": owner.namespace,
@@ -84,7 +77,7 @@ def job(item: Job, owner: Owner) -> Iterator[Template]:
             raise owner.fault(field, f"it must divide the task's {task.replicas:,} replicas")
         yield owner.template(
             f"spec.tasks[{index}].template",
-            replace(task.template, spec=pod),
+            replace(task.template, spec=core.with_claims(pod, names)),
             labels,
             name,
             bonds=(
