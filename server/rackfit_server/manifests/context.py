@@ -1,10 +1,11 @@
 """A cluster with a file's objects applied to it, and what is found while pods are admitted."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 
-from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_FACT_UNKNOWN
+from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_FACT_UNKNOWN, REASON_CODE_RULE_UNKNOWN
 from rackfit_server.kubernetes.objects import (
     Kind,
     LimitRange,
@@ -19,7 +20,8 @@ from rackfit_server.kubernetes.objects import (
 from rackfit_server.model import traits
 from rackfit_server.model.constraints import Constraint
 from rackfit_server.model.groups import Cluster
-from rackfit_server.model.rules import Rule
+from rackfit_server.model.labels import NOT_IN, Requirement
+from rackfit_server.model.rules import Labelled, Rule, Toleration
 from rackfit_server.model.terms import PUBLIC_NAMESPACE, Kubernetes
 from rackfit_server.model.workloads import Doubt, Obstacle
 
@@ -39,10 +41,16 @@ _OF_TENANTS = frozenset(
 
 
 class Context:
-    def __init__(self, cluster: Cluster, applied: Objects, anonymous: bool = False) -> None:
-        """No answer to an `anonymous` caller may turn on a namespace or its objects."""
-        self.cluster = cluster
-        terms = cluster.terms
+    def __init__(
+        self,
+        cluster: Cluster,
+        applied: Objects,
+        anonymous: bool = False,
+        tolerations: tuple[Toleration, ...] = (),
+    ) -> None:
+        """No answer to an `anonymous` caller may turn on a namespace or its objects. `tolerations`
+        are the request's, for every new pod."""
+        self.cluster, self.tolerations, terms = cluster, tolerations, cluster.terms
         self.withheld = (
             _OF_TENANTS if anonymous and (terms.kubernetes or terms.objects) else frozenset()
         )
@@ -50,6 +58,8 @@ class Context:
         self.is_kubernetes = terms.kubernetes is not None
         self.known = terms.kubernetes or _NOT_KUBERNETES
         self.has_labels = self.is_kubernetes or cluster.has_label(traits.LABELLED)
+        self.phases: Sequence[frozenset[int]] = ()
+        """As a Workload has them, once the pods are admitted."""
         self.obstacles: dict[Obstacle, None] = {}
         self.doubts: dict[Doubt, None] = {}
         self.notes: dict[str, None] = {}
@@ -76,7 +86,8 @@ class Context:
 
     def index(self, kind: type[K], build: Callable[[Mapping[str, K]], T]) -> T:
         """`build` of the cluster's objects of a kind. It runs again only when they change."""
-        return cast(T, _indexed(build, _Itself(self.existing(kind))))
+        objects = self.existing(kind)
+        return cast(T, _indexed(build, _Itself(id(objects), objects)))
 
     def is_listed(self, kind: Kind) -> bool:
         return kind.__name__ in self.known.listed and kind not in self.withheld
@@ -94,32 +105,37 @@ class Context:
         if namespace != PUBLIC_NAMESPACE:
             # The same for every name, or it would confirm a guess.
             return bool(every) or (kind is Namespace and kind.__name__ in self.known.listed)
-        return namespace in cast(Objects, _indexed(_by_namespace, _Itself(every)))
+        return namespace in cast(Objects, _indexed(_by_namespace, _Itself(id(every), every)))
+
+    def peak(self, amounts: Iterable[tuple[int, int]]) -> int:
+        """The most that units take at one time, from each unit and an amount."""
+        taken = list(amounts)
+        sums = (sum(n for unit, n in taken if unit in phase) for phase in self.phases)
+        return max(sums, default=sum(n for _, n in taken))
 
     def refuse(self, code: int, message: str, units: Units) -> None:
         self.obstacles[Obstacle(code, message, units)] = None
 
-    def doubt(
-        self,
-        code: int,
-        message: str,
-        units: Units,
-        rules: Iterable[Rule] = (),
-        constraints: Iterable[Constraint] = (),
-    ) -> None:
-        self.doubts[Doubt(code, message, units, tuple(rules), tuple(constraints))] = None
+    def doubt(self, code: int, message: str, units: Units, *sure: Rule | Constraint) -> None:
+        """It does not arise where the units keep to `sure`, if that is given."""
+        rules = tuple(each for each in sure if isinstance(each, Rule))
+        constraints = tuple(each for each in sure if isinstance(each, Constraint))
+        self.doubts[Doubt(code, message, units, rules, constraints)] = None
 
-    def unseen(
-        self,
-        kind: Kind,
-        what: str,
-        units: Units,
-        rules: Iterable[Rule] = (),
-        constraints: Iterable[Constraint] = (),
-    ) -> None:
+    def unknown_rule(self, message: str, units: Units, *sure: Rule | Constraint) -> None:
+        self.doubt(REASON_CODE_RULE_UNKNOWN, message, units, *sure)
+
+    def unknown_fact(self, message: str, units: Units, *sure: Rule | Constraint) -> None:
+        self.doubt(REASON_CODE_FACT_UNKNOWN, message, units, *sure)
+
+    def unseen(self, kind: Kind, what: str, units: Units, *sure: Rule | Constraint) -> None:
         """The answer turns on `what`, which only the objects of a kind could say."""
-        message = f"it turns on {what}, and {self.remedy(kind)}"
-        self.doubt(REASON_CODE_FACT_UNKNOWN, message, units, rules, constraints)
+        self.unknown_fact(f"it turns on {what}, and {self.remedy(kind)}", units, *sure)
+
+    def avoiding(self, places: Iterable[int]) -> Labelled:
+        """For a doubt that arises only on these nodes."""
+        names = frozenset(self.cluster.nodes[place].name for place in places)
+        return Labelled(REASON_CODE_FACT_UNKNOWN, "", ((Requirement(traits.NAME, NOT_IN, names),),))
 
     def missing(self, kind: Kind, key: str, code: int, units: Units) -> None:
         """An object that is named, and that neither the file nor the cluster gives."""
@@ -138,19 +154,12 @@ class Context:
         return f"the inventory does not give those; add the output of `{command}`"
 
 
+@dataclass(frozen=True)
 class _Itself:
-    """A key that is equal only for the very same mapping."""
+    """A key that is equal only for the very same mapping, which it keeps alive."""
 
-    __slots__ = ("objects",)
-
-    def __init__(self, objects: Mapping[str, Any]) -> None:
-        self.objects = objects
-
-    def __hash__(self) -> int:
-        return id(self.objects)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Itself) and self.objects is other.objects
+    identity: int
+    objects: Mapping[str, Any] = field(compare=False)
 
 
 @lru_cache(maxsize=32)

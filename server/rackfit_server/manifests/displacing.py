@@ -33,14 +33,14 @@ class Displacing(Wrapper, frozen=True):
         if isinstance(group, Manifest):
             # Read together, since they may compete for volumes.
             whole = group._replace(templates=[*group.templates, *templates])
-            units = list(islice(count(len(group.templates) + 1), len(templates)))
+            units = list(range(len(group.templates) + 1, len(whole.templates) + 1))
             both = whole.workload(cluster, replicas)
         else:
             own = group.workload(cluster, replicas)
             taken = {each.unit for each in own.pod_sets}
             units = list(islice((n for n in count(1) if n not in taken), len(templates)))
             by_unit = dict(zip(units, templates, strict=True))
-            more = workload_of("", by_unit, (), True, Context(cluster, {})) if units else own
+            more = workload_of("", by_unit, True, Context(cluster, {})) if units else own
             both = _joined(own, counted_as(own, more, cluster)) if units else own
         names = self.names or [["an evicted pod"]] * len(units)
         both = both._replace(

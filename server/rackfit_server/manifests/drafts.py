@@ -7,12 +7,11 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from rackfit_common import limits
-from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_RULE_UNKNOWN
 from rackfit_server.kubernetes.objects import PersistentVolumeClaim
 from rackfit_server.kubernetes.objects.pods import PodSpec, PodTerm, Spread
 from rackfit_server.manifests.context import Context
 from rackfit_server.manifests.templates import Template
-from rackfit_server.manifests.volumes.static import claims_with_volumes
+from rackfit_server.manifests.volumes.static import stocks
 from rackfit_server.model.constraints import Constraint, Same, Sliced
 from rackfit_server.model.filters import Filter
 from rackfit_server.model.parts import Tie, Want
@@ -21,6 +20,8 @@ from rackfit_server.model.rules import Rule
 _Named = dict[str, set[str] | None]
 """The values of each pod label that some rule names. None is all of them."""
 _Pod = tuple[int, int]
+_Taken = Sequence[Mapping[str, object]]
+"""Where to look for a claim that already exists, or that has a volume set aside for it."""
 
 # Splitting looks at each label and claim of each pod, and then works through the spec for each set.
 _LOOKS = 1_000_000
@@ -65,19 +66,9 @@ class Draft:
         """Move one of its pods to a draft of its own, before anything is added to either."""
         self.pods -= 1
         first, *self.members = self.each_pod()
-        return replace(
-            self,
-            pods=1,
-            members=[first],
-            labels=dict(self.labels),
-            requests={},
-            rules=[],
-            constraints=[],
-            wants=[],
-            ties=[],
-            served=set(),
-            charges=Counter(),
-        )
+        claims = self.named_claims, self.own_claims
+        labels, blurred = dict(self.labels), self.blurred
+        return Draft(self.unit, self.template, 1, labels, *claims, blurred, members=[first])
 
 
 def named_labels(templates: Mapping[int, Template]) -> _Named:
@@ -101,7 +92,7 @@ def drafts_of(templates: Mapping[int, Template], context: Context) -> list[Draft
     drafts, looks = [], _LOOKS
     for unit, template in templates.items():
         keys = [key for key in template.varying if key in named]
-        taken = _taken_claims(template, context) if template.claim_templates else None
+        taken = _taken_claims(context) if template.claim_templates else ()
         classes: list[list[_Pod]] | None = []
         if keys or taken:
             looks -= template.pods * (len(keys) + len(template.claim_templates))
@@ -109,7 +100,7 @@ def drafts_of(templates: Mapping[int, Template], context: Context) -> list[Draft
             classes = _classes(template, keys, named, taken, most) if looks >= 0 else None
         if classes is None:
             message = "its rules or its claims tell apart more of its pods than rackfit can follow"
-            context.doubt(REASON_CODE_RULE_UNKNOWN, message, (unit,))
+            context.unknown_rule(message, (unit,))
             draft = _draft(unit, template, template.pods, dict.fromkeys(keys, "new"), {})
             drafts.append(replace(draft, blurred=True, own_claims={}))
         elif not classes:
@@ -143,24 +134,16 @@ def _draft(
 
 
 def _pod_rules(spec: PodSpec) -> list[PodTerm | Spread]:
-    affinity = spec.affinity
-    return [
-        *affinity.pod_affinity.required,
-        *affinity.pod_anti_affinity.required,
-        *spec.hard_spread,
-    ]
+    together, apart = spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity
+    return [*together.required, *apart.required, *spec.hard_spread]
 
 
-def _taken_claims(template: Template, context: Context) -> Sequence[Mapping[str, object]]:
-    """Where to look for a claim that already exists, or that has a volume set aside for it."""
-    kind = PersistentVolumeClaim
-    places = context.existing(kind), context.applied(kind), *claims_with_volumes(context)
-    return [each for each in places if each]
+def _taken_claims(context: Context) -> _Taken:
+    kind, set_aside = PersistentVolumeClaim, (stock.set_aside for stock in stocks(context))
+    return [each for each in (context.existing(kind), context.applied(kind), *set_aside) if each]
 
 
-def _claims(
-    template: Template, pod: _Pod, taken: Sequence[Mapping[str, object]] | None
-) -> dict[str, str]:
+def _claims(template: Template, pod: _Pod, taken: _Taken) -> dict[str, str]:
     if not (taken and template.pod_name):
         return {}
     pod_name = template.pod_name(*pod)
@@ -177,11 +160,7 @@ def _pods(template: Template) -> Iterator[_Pod]:
 
 
 def _classes(
-    template: Template,
-    keys: list[str],
-    named: _Named,
-    taken: Sequence[Mapping[str, object]] | None,
-    most: int,
+    template: Template, keys: list[str], named: _Named, taken: _Taken, most: int
 ) -> list[list[_Pod]] | None:
     """The pods of each class that rules treat alike. None if there are too many."""
     seen = [(template.varying[key], named[key]) for key in keys]

@@ -120,7 +120,7 @@ def add_cards(draft: Draft, context: Context) -> None:
     if not is_installed(context):
         if rules:
             message = f"no node has cards of HAMi's, for the annotation {listed(sorted(rules))}"
-            context.doubt(code.REASON_CODE_RULE_UNKNOWN, message, (draft.unit,))
+            context.unknown_rule(message, (draft.unit,))
         return
     asked, objection = list(asked_by(spec)), _objection(spec)
     for name in (*_PARTS, PRIORITY):
@@ -135,7 +135,7 @@ def add_cards(draft: Draft, context: Context) -> None:
         return
     if GPU in draft.served:
         message = f"both HAMi and a DeviceClass could serve its {GPU}"
-        context.doubt(code.REASON_CODE_RULE_UNKNOWN, message, (draft.unit,))
+        context.unknown_rule(message, (draft.unit,))
         return
     if objection:
         message = f"HAMi rejects the pod, since {objection}"

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from rackfit_common.free import shares
-from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_QUOTA, REASON_CODE_RULE_UNKNOWN
+from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_QUOTA
 from rackfit_server.kubernetes.amounts import amount
 from rackfit_server.kubernetes.objects import ResourceQuota
 from rackfit_server.manifests.context import Context
@@ -15,9 +15,7 @@ from rackfit_server.model import traits
 from rackfit_server.model.labels import Pods
 
 
-def check_share_quotas(
-    namespace: str, drafts: Sequence[Draft], phases: Sequence[frozenset[int]], context: Context
-) -> None:
+def check_share_quotas(namespace: str, drafts: Sequence[Draft], context: Context) -> None:
     """`drafts` are those of the namespace. A percentage is of whichever card it gets."""
     limits = [
         (quota, name, math.floor(amount(name, text)))
@@ -31,10 +29,7 @@ def check_share_quotas(
     units = tuple(sorted({draft.unit for draft, _ in asking}))
 
     def total(size: Callable[[Asked], int]) -> int:
-        return max(
-            sum(d.pods * _heaviest_stage(asked, size) for d, asked in asking if d.unit in phase)
-            for phase in phases or [frozenset(units)]
-        )
+        return context.peak((d.unit, d.pods * _heaviest_stage(asked, size)) for d, asked in asking)
 
     def memory(card: int) -> int:
         return total(lambda each: each.mib or card * each.percent // 100)
@@ -51,7 +46,7 @@ def check_share_quotas(
             context.refuse(REASON_CODE_QUOTA, f"needs {least:,} {has}", units)
         elif most > left:
             message = f"by the cards that it gets, it needs {least:,} to {most:,} {has}"
-            context.doubt(REASON_CODE_RULE_UNKNOWN, message, units)
+            context.unknown_rule(message, units)
 
 
 def _heaviest_stage(asked: Sequence[Asked], size: Callable[[Asked], int]) -> int:

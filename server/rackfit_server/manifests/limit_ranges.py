@@ -25,7 +25,7 @@ def apply_ranges(
         # The API server takes them in no set order.
         if _filled(spec, [*ranges[first:], *ranges[:first]]) != filled:
             message = "its namespace has LimitRanges whose defaults differ, and any may be used"
-            context.doubt(code.REASON_CODE_RULE_UNKNOWN, message, units)
+            context.unknown_rule(message, units)
             return spec
     containers = filled.all_containers
     for each in ranges:

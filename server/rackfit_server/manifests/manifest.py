@@ -2,14 +2,14 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import ClassVar
 
 import msgspec
 from msgspec.structs import replace
 
 from rackfit_common import limits
 from rackfit_common.errors import InvalidRequestError
-from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_NOT_ADMITTED, REASON_CODE_RULE_UNKNOWN
+from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_NOT_ADMITTED
 from rackfit_server.kubernetes.pruning import prune_templates
 from rackfit_server.manifests.checks.objects import check_template
 from rackfit_server.manifests.context import Context, Objects
@@ -19,6 +19,7 @@ from rackfit_server.manifests.kinds import trainer
 from rackfit_server.manifests.templates import Template
 from rackfit_server.manifests.workloads import workload_of
 from rackfit_server.model.groups import Amount, Cluster, Edit, Resize
+from rackfit_server.model.records import Record
 from rackfit_server.model.rules import Toleration
 from rackfit_server.model.workloads import Workload
 
@@ -26,7 +27,7 @@ from rackfit_server.model.workloads import Workload
 _TEMPLATE_WORK, _CLAIM_WORK, _QUICK_WORK = 50, 500, 2000
 
 
-class Manifest(NamedTuple):
+class Manifest(Record, frozen=True):
     """Implements model.groups.Group. Unit ids count the templates from 1."""
 
     name: str
@@ -39,9 +40,8 @@ class Manifest(NamedTuple):
     anonymous: bool = False
     """Whether the cluster's namespaces are closed to whoever asks."""
 
-    @property
-    def spec(self) -> None:
-        return None
+    spec: ClassVar[None] = None
+    edits: ClassVar[tuple[type, ...]] = EDITS
 
     @property
     def digest(self) -> str:
@@ -73,14 +73,9 @@ class Manifest(NamedTuple):
         )
         return selects or sum(work) > _QUICK_WORK
 
-    @property
-    def edits(self) -> tuple[type, ...]:
-        return EDITS
-
     def workload(self, cluster: Cluster, replicas: Mapping[int, int] = {}) -> Workload:
-        context = Context(cluster, self.objects, self.anonymous)
-        templates = self._by_unit(context, replicas)
-        return workload_of(self.name, templates, self.tolerations, not self.made, context)
+        context = Context(cluster, self.objects, self.anonymous, self.tolerations)
+        return workload_of(self.name, self._by_unit(context, replicas), not self.made, context)
 
     def runtime_jobs(self, cluster: Cluster) -> dict[int, Template]:
         """By unit, the templates that its TrainJobs get from their runtimes."""
@@ -124,7 +119,7 @@ class Manifest(NamedTuple):
             return
         if len(templates) + len(jobs) - 1 > limits.UNITS:
             message = f"with its runtime's jobs the file has over {limits.UNITS} pod templates"
-            context.doubt(REASON_CODE_RULE_UNKNOWN, message, (unit,))
+            context.unknown_rule(message, (unit,))
             return
         ids = [unit, *range(len(templates) + 1, len(templates) + len(jobs))]
         for number, job in zip(ids, jobs, strict=True):

@@ -5,6 +5,7 @@ from rackfit_server.kubernetes.objects import pods
 from rackfit_server.kubernetes.objects.pods import PodSpec
 from rackfit_server.kubernetes.selectors import terms_of
 from rackfit_server.manifests.context import Context
+from rackfit_server.manifests.templates import Template
 from rackfit_server.model import traits
 from rackfit_server.model.labels import NOT_IN, Requirement, equals
 from rackfit_server.model.nodes import CORDON
@@ -46,8 +47,8 @@ def toleration_of(given: pods.Toleration) -> Toleration:
     return Toleration(given.key, None if given.operator == "Exists" else given.value, given.effect)
 
 
-def tolerating(spec: PodSpec, given: tuple[Toleration, ...], context: Context) -> Tolerating:
-    """`given` are those of the request, beside the file's."""
+def tolerating(template: Template, context: Context) -> Tolerating:
+    spec, given = template.spec, () if template.stored else context.tolerations
     own = list(map(toleration_of, spec.tolerations))
     if not context.is_kubernetes:
         # Elsewhere such a taint only keeps the node for pods that use the resource.

@@ -39,17 +39,16 @@ def add_anti_affinity(draft: Draft, context: Context) -> None:
         if _turns_on_namespaces(term, context):
             everywhere = PodTerm(key, pods._replace(namespace_labels=()))
             sure = Apart(code.REASON_CODE_POD_ANTI_AFFINITY, subject, everywhere)
-            context.unseen(objects.Namespace, "the labels of namespaces", (draft.unit,), (), [sure])
+            context.unseen(objects.Namespace, "the labels of namespaces", (draft.unit,), sure)
             pods = pods._replace(namespace_labels=None)
         apart = Apart(code.REASON_CODE_POD_ANTI_AFFINITY, subject, PodTerm(key, pods))
         draft.constraints.append(apart)
 
 
-def avoid_named_pods(
-    drafts: Sequence[Draft], phases: Sequence[frozenset[int]], context: Context
-) -> None:
+def avoid_named_pods(drafts: Sequence[Draft], context: Context) -> None:
     """A pod that names its node is there before any of the file's is scheduled. Nothing checks its
     anti-affinity for it, but the scheduler then keeps the others out of its domain."""
+    phases = context.phases
     for named in drafts:
         spec = named.template.spec
         for term in spec.affinity.pod_anti_affinity.required if spec.node_name else ():
@@ -74,7 +73,7 @@ def _keep_away(others: list[Draft], named: Draft, term: written.PodTerm, context
     for draft in (each for each in others if matches(pods.labels, each.labels)):
         namespace = draft.template.namespace
         if namespace not in pods.namespaces and _turns_on_namespaces(term, context):
-            context.unseen(objects.Namespace, "the labels of namespaces", (draft.unit,), [rule])
+            context.unseen(objects.Namespace, "the labels of namespaces", (draft.unit,), rule)
         elif pods.include(draft.labels, namespace, cluster.namespace_labels(namespace)):
             draft.rules.append(rule)
 
@@ -93,13 +92,9 @@ def add_affinity(draft: Draft, context: Context) -> None:
     elif _sees_pods(context, units):
         around = zip(terms, filter(None, selected), strict=True)
         keys = " and ".join(dict.fromkeys(term.topology_key for term in terms))
-        draft.constraints.append(
-            Beside(
-                code.REASON_CODE_POD_AFFINITY,
-                f"its pod affinity on {keys}",
-                tuple(PodTerm(_key(term, context), pods) for term, pods in around),
-            )
-        )
+        near = tuple(PodTerm(_key(term, context), pods) for term, pods in around)
+        subject = f"its pod affinity on {keys}"
+        draft.constraints.append(Beside(code.REASON_CODE_POD_AFFINITY, subject, near))
 
 
 def add_spread(
@@ -121,7 +116,7 @@ def add_spread(
             # Each of a DaemonSet's pods has affinity to its one node, and so sees one domain.
             if (each.min_domains or 1) > 1:
                 message = "rackfit cannot evaluate minDomains for a DaemonSet"
-                context.doubt(code.REASON_CODE_RULE_UNKNOWN, message, units)
+                context.unknown_rule(message, units)
             continue
         if not _sees_pods(context, units):
             continue
@@ -144,16 +139,13 @@ def _mind_nominated(draft: Draft, skew: int, context: Context) -> None:
     """The scheduler does count nominated pods for an empty selector, each on its own node."""
     namespace, priority = draft.template.namespace, draft.template.spec.priority or 0
     counts = Counter(
-        context.cluster.nodes[place].name
+        place
         for place, pod in context.cluster.nominated()
         if (context.withheld or pod.namespace == namespace) and pod.priority >= priority
     )
-    crowded = frozenset(name for name, count in counts.items() if count >= skew)
-    if crowded:
-        elsewhere = ((Requirement(traits.NAME, NOT_IN, crowded),),)
-        rule = Labelled(code.REASON_CODE_TOPOLOGY_SPREAD, "few nominated pods", elsewhere)
+    if crowded := [place for place, count in counts.items() if count >= skew]:
         message = "its spread has an empty selector, and it needs nodes that have nominated pods"
-        context.doubt(code.REASON_CODE_RULE_UNKNOWN, message, (draft.unit,), [rule])
+        context.unknown_rule(message, (draft.unit,), context.avoiding(crowded))
 
 
 def _sees_pods(context: Context, units: Units) -> bool:
@@ -162,7 +154,7 @@ def _sees_pods(context: Context, units: Units) -> bool:
         context.doubt(code.REASON_CODE_USAGE_UNKNOWN, _NO_PODS, units)
         return False
     if context.cluster.has_label(traits.UNLISTED_PODS):
-        context.doubt(code.REASON_CODE_FACT_UNKNOWN, _NOT_ALL_PODS, units)
+        context.unknown_fact(_NOT_ALL_PODS, units)
         return False
     return not context.is_forbidden(objects.Pod)
 

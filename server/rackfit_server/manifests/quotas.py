@@ -3,14 +3,14 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rackfit_common.quantities import format_bytes, format_cpu
-from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_FACT_UNKNOWN, REASON_CODE_QUOTA
+from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_QUOTA
 from rackfit_server.kubernetes.amounts import Exact, amount, amounts
 from rackfit_server.kubernetes.objects import PersistentVolumeClaim, ResourceClaim, ResourceQuota
-from rackfit_server.kubernetes.objects.pods import PodSpec, PodTerm
+from rackfit_server.kubernetes.objects.pods import PodSpec
 from rackfit_server.kubernetes.requests import pod_limits, pod_requests
 from rackfit_server.kubernetes.storage import class_of, size_of
 from rackfit_server.manifests import hami
@@ -53,11 +53,7 @@ class _Charge(NamedTuple):
 
 
 def check_quotas(
-    namespace: str,
-    drafts: Sequence[Draft],
-    claims: Sequence[NewClaim],
-    phases: Sequence[frozenset[int]],
-    context: Context,
+    namespace: str, drafts: Sequence[Draft], claims: Sequence[NewClaim], context: Context
 ) -> None:
     """`drafts` and `claims` are those of the namespace."""
     quotas = list(context.within(ResourceQuota, namespace))
@@ -69,7 +65,7 @@ def check_quotas(
         context.unseen(ResourceQuota, "the ResourceQuotas of its namespace", units)
         return
     if hami.is_installed(context):
-        check_share_quotas(namespace, drafts, phases, context)
+        check_share_quotas(namespace, drafts, context)
     charges = [_claim_charge(claim) for claim in claims]
     objects, counted_already = {}, Counter[str]()
     for unit, template in {draft.unit: draft.template for draft in drafts}.items():
@@ -95,7 +91,7 @@ def check_quotas(
     for quota in quotas:
         scope = _scope(quota)
         mine, others = ([c for c in some if _covers(scope, c)] for some in (charges, held))
-        _check(quota, mine, others, drafts, phases, context)
+        _check(quota, mine, others, drafts, context)
 
 
 def _check(
@@ -103,7 +99,6 @@ def _check(
     charges: Sequence[_Charge],
     held: Sequence[_Charge],
     drafts: Sequence[Draft],
-    phases: Sequence[frozenset[int]],
     context: Context,
 ) -> None:
     title = f"ResourceQuota {quota.key}"
@@ -116,10 +111,9 @@ def _check(
         if not needing or (is_of_claims(key) and _scope(quota)):
             continue
         units = tuple(sorted({unit for each in needing for unit in each.units}))
-        need = max(
-            _total(key, [c for c in needing if c.spec is None or c.units[0] in phase])
-            for phase in phases or [frozenset(units)]
-        )
+        # Only a pod's own charge ends with the pod.
+        need = _total(key, [c for c in needing if c.spec is None])
+        need += context.peak((c.units[0], _total(key, [c])) for c in needing if c.spec)
         hard, (used, sure) = math.floor(_amount(key, text)), _used(quota, key, context)
         left = max(hard - used - _total(key, held), 0)
         has = f"of {key}, and {title} has {_shown(key, left)} of {_shown(key, hard)} left"
@@ -131,12 +125,12 @@ def _check(
                 context.refuse(REASON_CODE_QUOTA, f"needs {least:,} {has}", waiting)
             else:
                 message = f"by what exists already, it needs up to {need:,} {has}"
-                context.doubt(REASON_CODE_FACT_UNKNOWN, message, units)
+                context.unknown_fact(message, units)
         elif need > left:
             context.refuse(REASON_CODE_QUOTA, f"needs {_shown(key, need)} {has}", units)
         elif not sure:
             message = f"it turns on how much of {key} is in use, which {title} does not say yet"
-            context.doubt(REASON_CODE_FACT_UNKNOWN, message, units)
+            context.unknown_fact(message, units)
 
 
 def _used(quota: ResourceQuota, key: str, context: Context) -> tuple[int, bool]:
@@ -214,15 +208,11 @@ def _scopes(spec: PodSpec) -> dict[str, str]:
     }
     if spec.priority_class_name:
         found["PriorityClass"] = spec.priority_class_name
-    if any(term.namespaces or term.namespace_selector is not None for term in _terms(spec)):
+    both = spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity
+    terms = (t for a in both for t in (*a.required, *(p.pod_affinity_term for p in a.preferred)))
+    if any(term.namespaces or term.namespace_selector is not None for term in terms):
         found["CrossNamespacePodAffinity"] = ""
     return found
-
-
-def _terms(spec: PodSpec) -> Iterator[PodTerm]:
-    for affinity in (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity):
-        yield from affinity.required
-        yield from (each.pod_affinity_term for each in affinity.preferred)
 
 
 def _scope(quota: ResourceQuota) -> Term:

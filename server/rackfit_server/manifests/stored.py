@@ -7,15 +7,9 @@ from msgspec.structs import replace
 from rackfit_common.errors import InvalidRequestError
 from rackfit_server.kubernetes.objects.evictions import PodRules
 from rackfit_server.kubernetes.objects.meta import Metadata
-from rackfit_server.kubernetes.objects.pods import (
-    ClaimSource,
-    Container,
-    PodSpec,
-    PodTemplate,
-    Toleration,
-    Volume,
-)
+from rackfit_server.kubernetes.objects.pods import Container, PodSpec, PodTemplate, Toleration
 from rackfit_server.manifests.checks.objects import check_template
+from rackfit_server.manifests.kinds.core import with_claims
 from rackfit_server.manifests.manifest import Manifest
 from rackfit_server.manifests.templates import Owner, Template
 from rackfit_server.model.labels import Labels
@@ -38,8 +32,7 @@ def stored_template(
     The domain that a queue keeps a gang within is asked for only of a `gang` as a whole.
     """
     namespace, known = key.partition("/")[0], rules or _ANY_RULES
-    mounts = (Volume(f"claim.{n}", None, ClaimSource(name)) for n, name in enumerate(claims))
-    spec = replace(known.spec, volumes=(*known.spec.volumes, *mounts))
+    spec = with_claims(known.spec, claims)
     owner = Owner("Pod", gang or key, namespace, key, Metadata())
     try:
         template = owner.template("", PodTemplate(known.metadata, spec), {}, stored=True)

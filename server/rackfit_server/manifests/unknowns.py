@@ -5,10 +5,10 @@ from rackfit_server.manifests import hami
 from rackfit_server.manifests.checks.resources import is_extended
 from rackfit_server.manifests.context import Context
 from rackfit_server.manifests.drafts import Draft
-from rackfit_server.model import traits
 from rackfit_server.model.constraints import Apart, Beside, Constraint, Spread
 from rackfit_server.model.labels import ABSENT, Requirement
 from rackfit_server.model.rules import Labelled, Rule
+from rackfit_server.model.traits import VENDOR_UNKNOWN, is_trait
 from rackfit_server.words import listed
 
 _SHARES = (
@@ -17,6 +17,9 @@ _SHARES = (
 )
 """How the names of HAMi's resources start. Those left here are of cards that no node lists."""
 _NO_VENDOR = "it needs nodes whose source does not say who made their GPUs"
+_OF_KNOWN_VENDOR = Labelled(
+    code.REASON_CODE_FACT_UNKNOWN, "", ((Requirement(VENDOR_UNKNOWN, ABSENT),),)
+)
 _NO_LABELS = "it turns on the labels of nodes, and the cluster's source gives none"
 
 
@@ -42,11 +45,11 @@ def set_aside_unknown_rules(draft: Draft, context: Context) -> None:
         elif other and not context.cluster.lists(name):
             rules.append(f"{name}, which no node lists but the scheduler {spec.scheduler_name} may")
             del draft.requests[name]
-        elif "gpu" in name:
-            _doubt_cards(context, units)
+        elif "gpu" in name and context.cluster.has_label(VENDOR_UNKNOWN):
+            context.unknown_fact(_NO_VENDOR, units, _OF_KNOWN_VENDOR)
     if rules:
         message = f"rackfit cannot evaluate {listed(list(dict.fromkeys(rules)))}"
-        context.doubt(code.REASON_CODE_RULE_UNKNOWN, message, units)
+        context.unknown_rule(message, units)
 
 
 def set_aside_labels(draft: Draft, context: Context) -> None:
@@ -59,28 +62,17 @@ def set_aside_labels(draft: Draft, context: Context) -> None:
 
 
 def doubt_labels(context: Context, unit: int) -> None:
-    context.doubt(code.REASON_CODE_FACT_UNKNOWN, _NO_LABELS, (unit,))
+    context.unknown_fact(_NO_LABELS, (unit,))
 
 
 def needs_labels(rule: Rule) -> bool:
-    return isinstance(rule, Labelled) and any(_is_label(r.key) for t in rule.terms for r in t)
-
-
-def _is_label(key: str) -> bool:
-    return not traits.is_trait(key)
+    return isinstance(rule, Labelled) and not all(is_trait(r.key) for t in rule.terms for r in t)
 
 
 def _is_labelled(constraint: Constraint) -> bool:
     if isinstance(constraint, Apart):
-        return _is_label(constraint.term.key)
+        return not is_trait(constraint.term.key)
     if isinstance(constraint, Beside):
-        return any(_is_label(term.key) for term in constraint.terms)
+        return not all(is_trait(term.key) for term in constraint.terms)
     among = constraint.among if isinstance(constraint, Spread) else ()
-    return _is_label(constraint.key) or any(map(needs_labels, among))
-
-
-def _doubt_cards(context: Context, units: tuple[int, ...]) -> None:
-    if context.cluster.has_label(traits.VENDOR_UNKNOWN):
-        reason, known = code.REASON_CODE_FACT_UNKNOWN, Requirement(traits.VENDOR_UNKNOWN, ABSENT)
-        elsewhere = Labelled(reason, "cards that are known", ((known,),))
-        context.doubt(reason, _NO_VENDOR, units, [elsewhere])
+    return not is_trait(constraint.key) or any(map(needs_labels, among))

@@ -24,16 +24,12 @@ from rackfit_server.model import traits
 from rackfit_server.model.constraints import AtMost
 from rackfit_server.model.parts import Wants
 from rackfit_server.model.resources import DISK, PODS, VOLUMES
-from rackfit_server.model.rules import Rule, Toleration
+from rackfit_server.model.rules import Rule
 from rackfit_server.model.workloads import PodSet, Workload
 
 
 def workload_of(
-    name: str,
-    templates: Mapping[int, Template],
-    tolerations: tuple[Toleration, ...],
-    checked: bool,
-    context: Context,
+    name: str, templates: Mapping[int, Template], checked: bool, context: Context
 ) -> Workload:
     """`checked` says that the figures are still those that were validated as the file was read."""
     admitted: dict[int, Template] = {}
@@ -42,7 +38,7 @@ def workload_of(
     has_hami = hami.is_installed(context)
     for unit, template in templates.items():
         if template.on_every_node:
-            eligible[unit], count = _eligible(unit, template, tolerations, context)
+            eligible[unit], count = _eligible(unit, template, context)
             template = template._replace(size=count)
         if template.stored:
             admitted[unit] = template
@@ -53,29 +49,29 @@ def workload_of(
             admitted[unit] = template._replace(spec=spec)
             namespaces.setdefault(template.namespace, []).append(unit)
             context.notes.update(dict.fromkeys(template.notes))
-    phases = phases_of(admitted, context)
+    context.phases = phases_of(admitted, context)
     drafts = drafts_of(with_exclusive_labels(admitted), context)
     choose_allocators(drafts, context)
     has_claims = any(draft.named_claims or draft.own_claims for draft in drafts)
-    claims = add_volumes(drafts, phases, context) if has_claims else []
-    add_resource_claims(drafts, phases, tolerations, context)
+    claims = add_volumes(drafts, context) if has_claims else []
+    add_resource_claims(drafts, context)
     for namespace, units in namespaces.items():
         check_namespace(namespace, context, tuple(units))
         own = [draft for draft in drafts if draft.unit in units]
         made = [claim for claim in claims if not {*claim.units}.isdisjoint(units)]
-        check_quotas(namespace, own, made, phases, context)
+        check_quotas(namespace, own, made, context)
     if context.is_forbidden(Pod):
         message = "it turns on the rules and ports of running pods, which the inventory withholds"
-        context.doubt(code.REASON_CODE_FACT_UNKNOWN, message, tuple(admitted))
+        context.unknown_fact(message, tuple(admitted))
     drafts = tied(drafts, context)
-    pod_rules.avoid_named_pods(drafts, phases, context)
-    pod_sets = [_pod_set(each, eligible.get(each.unit), tolerations, context) for each in drafts]
+    pod_rules.avoid_named_pods(drafts, context)
+    pod_sets = [_pod_set(each, eligible.get(each.unit), context) for each in drafts]
     if len(pod_sets) > limits.POD_SETS or (
         len({resource for each in pod_sets for resource in each.requests}) > limits.RESOURCES
     ):
         message = f"it names over {limits.RESOURCES} resources, or {limits.POD_SETS:,} kinds of pod"
-        context.doubt(code.REASON_CODE_RULE_UNKNOWN, message, ())
-        pod_sets, phases = [], []
+        context.unknown_rule(message, ())
+        pod_sets, context.phases = [], []
     if context.cluster.has_label(traits.UNLISTED_PODS):
         context.doubts |= dict.fromkeys(doubts_of_unlisted(pod_sets, context.cluster))
     return Workload(
@@ -85,17 +81,15 @@ def workload_of(
         obstacles=list(context.obstacles),
         doubts=[*context.doubts, *doubts_of_cards(pod_sets, context.cluster)],
         notes=list(context.notes),
-        phases=phases,
+        phases=context.phases,
         one_at_a_time=not all(is_steered(each.bonds) for each in admitted.values()),
     )
 
 
-def _eligible(
-    unit: int, template: Template, tolerations: tuple[Toleration, ...], context: Context
-) -> tuple[list[Rule], int]:
+def _eligible(unit: int, template: Template, context: Context) -> tuple[list[Rule], int]:
     """The nodes that a DaemonSet's controller picks, by the template as it is written."""
     spec = template.spec
-    taints = node_rules.tolerating(spec, tolerations, context)
+    taints = node_rules.tolerating(template, context)
     service, _ = node_rules.opening(spec, taints, context)
     rules: list[Rule] = [*node_rules.named_node(spec), *node_rules.selecting(spec), service, taints]
     if not context.has_labels and any(map(unknowns.needs_labels, rules)):
@@ -107,9 +101,7 @@ def _eligible(
     return rules, count
 
 
-def _pod_set(
-    draft: Draft, eligible: list[Rule] | None, tolerations: tuple[Toleration, ...], context: Context
-) -> PodSet:
+def _pod_set(draft: Draft, eligible: list[Rule] | None, context: Context) -> PodSet:
     template, spec = draft.template, draft.template.spec
     requests = {name: n for name, n in pod_requests(spec).items() if name not in draft.served}
     for name, more in draft.requests.items():
@@ -119,7 +111,7 @@ def _pod_set(
     order = sorted(requests, key=lambda name: "/" not in name)
     draft.requests = {name: min(requests[name], MAX_AMOUNT) for name in order} | {PODS: 1}
     selected = node_rules.selecting(spec)
-    taints = node_rules.tolerating(spec, () if template.stored else tolerations, context)
+    taints = node_rules.tolerating(template, context)
     draft.rules[:0] = [*node_rules.named_node(spec), *selected]
     pod_rules.add_ports(draft)
     if not (spec.node_name or draft.blurred):
@@ -142,7 +134,7 @@ def _pod_set(
     most = limits.RULES - len(opening)
     if len(draft.rules) > most:
         message = f"it has over {most} rules about nodes, and not all were checked"
-        context.doubt(code.REASON_CODE_RULE_UNKNOWN, message, (draft.unit,))
+        context.unknown_rule(message, (draft.unit,))
     wants = Wants(tuple(draft.wants), tuple(draft.ties), draft.allowed, gpus=draft.wants_gpus)
     return PodSet(
         draft.unit,

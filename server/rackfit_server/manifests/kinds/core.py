@@ -117,7 +117,7 @@ def cron_job(spec: CronJobSpec, owner: Owner) -> Iterator[Template]:
 
 
 def with_claims(spec: PodSpec, claims: Iterable[str]) -> PodSpec:
-    more = (Volume(name, persistent_volume_claim=ClaimSource(name)) for name in claims)
+    more = (Volume(f"claim.{n}", None, ClaimSource(name)) for n, name in enumerate(claims))
     return replace(spec, volumes=(*spec.volumes, *more))
 
 

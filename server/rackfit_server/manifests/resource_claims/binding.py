@@ -1,12 +1,11 @@
 """Finding each pod's claims, and tying together the pods that share one."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 
 from rackfit_proto.rackfit.v1.fit_pb2 import (
     REASON_CODE_NOT_ADMITTED,
     REASON_CODE_RESOURCE_CLAIM,
-    REASON_CODE_RULE_UNKNOWN,
 )
 from rackfit_server.kubernetes.objects import (
     Namespace,
@@ -21,11 +20,11 @@ from rackfit_server.manifests.drafts import Draft
 from rackfit_server.manifests.resource_claims.charges import charge_of
 from rackfit_server.manifests.resource_claims.extended import may_be_served, serve_extended
 from rackfit_server.manifests.resource_claims.matching import Matcher
-from rackfit_server.manifests.resource_claims.requests import Allocator, Confinement
+from rackfit_server.manifests.resource_claims.requests import Allocator
 from rackfit_server.model import traits
 from rackfit_server.model.constraints import Same
 from rackfit_server.model.labels import EXISTS, Requirement, equals
-from rackfit_server.model.rules import Labelled, Toleration
+from rackfit_server.model.rules import Labelled
 
 # A held pod carries this trait, so its spelling is part of the store's format.
 _ALLOCATES = "allocates claim "
@@ -50,18 +49,13 @@ def choose_allocators(drafts: list[Draft], context: Context) -> None:
             first.labels[_trait(key)] = ""
 
 
-def add_resource_claims(
-    drafts: Sequence[Draft],
-    phases: Sequence[frozenset[int]],
-    tolerations: tuple[Toleration, ...],
-    context: Context,
-) -> None:
+def add_resource_claims(drafts: Sequence[Draft], context: Context) -> None:
     extended = may_be_served(context)
     if not (extended or any(draft.template.spec.resource_claims for draft in drafts)):
         return
-    allocator = Allocator(context, tolerations, len({draft.unit for draft in drafts}) == 1)
+    allocator = Allocator(context, len({draft.unit for draft in drafts}) == 1)
     for key, users in _shared(drafts).items():
-        _share(key, users, phases, allocator)
+        _share(key, users, allocator)
     for draft in drafts:
         namespace, units = draft.template.namespace, (draft.unit,)
         for each in draft.template.spec.resource_claims:
@@ -69,7 +63,7 @@ def add_resource_claims(
                 key = f"{namespace}/{each.resource_claim_template_name}"
                 if found := context.get(ResourceClaimTemplate, key):
                     _admit(draft, each.name, found.spec.spec.devices, context)
-                    _allocate(draft, each.name, found.spec.spec.devices, allocator)
+                    allocator.add(draft, each.name, found.spec.spec.devices)
                 else:
                     context.missing(ResourceClaimTemplate, key, REASON_CODE_RESOURCE_CLAIM, units)
         if extended:
@@ -88,7 +82,7 @@ def _shared(drafts: Sequence[Draft]) -> dict[str, _Users]:
     return found
 
 
-def _share(key: str, users: _Users, phases: Sequence[frozenset[int]], allocator: Allocator) -> None:
+def _share(key: str, users: _Users, allocator: Allocator) -> None:
     context, units = allocator.context, tuple(sorted({draft.unit for draft in users}))
     # A claim's spec cannot be changed, so a file's own does not replace one that exists.
     stored = context.existing(ResourceClaim).get(key)
@@ -98,37 +92,33 @@ def _share(key: str, users: _Users, phases: Sequence[frozenset[int]], allocator:
         return
     if claim.metadata.deletion_timestamp:
         context.refuse(REASON_CODE_RESOURCE_CLAIM, f"ResourceClaim {key} is being deleted", units)
-    pods: Counter[int] = Counter()
-    for draft in users:
-        pods[draft.unit] += draft.pods
-    times = [phase.intersection(pods) for phase in phases or [frozenset(pods)]]
-    at_once = max(sum(pods[unit] for unit in phase) for phase in times)
+    at_once = context.peak((draft.unit, draft.pods) for draft in users)
     if at_once + len(stored.status.reserved_for if stored else ()) > _MOST_USERS:
         message = f"at most {_MOST_USERS} pods can share ResourceClaim {key}"
         context.refuse(REASON_CODE_RESOURCE_CLAIM, message, units)
-    access = f"access to the devices of ResourceClaim {key}"
     first = next((draft for draft in users if _trait(key) in draft.labels), None)
     if first is None:
-        _follow(key, users, units, access, context)
+        _follow(key, users, units, context)
         return
     if not stored:
         _admit(first, users[first], claim.spec.devices, context)
-    rules, same_node = _allocate(first, users[first], claim.spec.devices, allocator)
+    rules, same_node = allocator.add(first, users[first], claim.spec.devices)
     together = Same(REASON_CODE_RESOURCE_CLAIM, f"sharing ResourceClaim {key}", traits.NAME, key)
-    if len(set(filter(None, times))) > 1:
+    if len({phase.intersection(units) for phase in context.phases} - {frozenset()}) > 1:
         message = f"pods that share ResourceClaim {key} run at different times"
-        context.doubt(REASON_CODE_RULE_UNKNOWN, message, units)
+        context.unknown_rule(message, units)
     elif same_node is None and at_once > 1:
         message = f"it turns on which of several pools ResourceClaim {key} is allocated from"
-        context.doubt(REASON_CODE_RULE_UNKNOWN, message, units, constraints=[together])
+        context.unknown_rule(message, units, together)
     for draft in users if at_once > 1 else ():
         draft.rules += rules if draft is not first else ()
         draft.constraints += [together] if same_node else []
 
 
-def _follow(key: str, users: _Users, units: Units, access: str, context: Context) -> None:
+def _follow(key: str, users: _Users, units: Units, context: Context) -> None:
     """The claim has its devices already, or a reservation holds them."""
     claim = context.existing(ResourceClaim).get(key)
+    access = f"access to the devices of ResourceClaim {key}"
     given = claim.status.allocation if claim else None
     if not (claim and given):
         node = context.cluster.nodes[_held_at(key, context) or 0].name
@@ -137,7 +127,7 @@ def _follow(key: str, users: _Users, units: Units, access: str, context: Context
         rule = Labelled(REASON_CODE_RESOURCE_CLAIM, access, terms_of(given.node_selector))
         if not claim.status.reserved_for:
             message = f"no pod uses ResourceClaim {key}, so the scheduler may allocate it anew"
-            context.doubt(REASON_CODE_RULE_UNKNOWN, message, units, [rule])
+            context.unknown_rule(message, units, rule)
             elsewhere = () if _has_pools(context) else (Requirement(traits.CLAIMABLE, EXISTS),)
             rule = rule._replace(terms=(*rule.terms, elsewhere))
     else:
@@ -148,13 +138,6 @@ def _follow(key: str, users: _Users, units: Units, access: str, context: Context
 
 def _has_pools(context: Context) -> bool:
     return bool(context.existing(ResourceSlice)) or not context.is_listed(ResourceSlice)
-
-
-def _allocate(draft: Draft, name: str, claim: DeviceClaim, allocator: Allocator) -> Confinement:
-    if draft.template.spec.node_name:
-        message = f"it names its node, so no scheduler will allocate its claim {name}"
-        allocator.context.refuse(REASON_CODE_RESOURCE_CLAIM, message, (draft.unit,))
-    return allocator.add(draft, name, claim)
 
 
 def _admit(draft: Draft, name: str, claim: DeviceClaim, context: Context) -> None:
@@ -178,7 +161,7 @@ def _doubt_admin(draft: Draft, context: Context) -> None:
     matchers = [c.selector for want in draft.wants for c in want.choices]
     if len(draft.wants) > 1 and any(isinstance(each, Matcher) and each.admin for each in matchers):
         message = "rackfit cannot evaluate admin access beside a pod's other requests for devices"
-        context.doubt(REASON_CODE_RULE_UNKNOWN, message, (draft.unit,))
+        context.unknown_rule(message, (draft.unit,))
 
 
 def _trait(key: str) -> str:
@@ -187,9 +170,7 @@ def _trait(key: str) -> str:
 
 def _held_at(key: str, context: Context) -> int | None:
     namespace, trait = key.partition("/")[0], _trait(key)
-    held = (
-        n
-        for n, pod in context.cluster.held()
-        if pod.namespace == namespace and trait in pod.labels and pod.grants
-    )
-    return next(held, None)
+    for place, pod in context.cluster.held():
+        if pod.namespace == namespace and trait in pod.labels and pod.grants:
+            return place
+    return None

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_FACT_UNKNOWN, REASON_CODE_RULE_UNKNOWN
 from rackfit_server.kubernetes.cel.selectors import Unknown
 from rackfit_server.kubernetes.objects import DeviceClass, ResourceSlice
 from rackfit_server.kubernetes.requests import pod_requests
@@ -11,7 +10,7 @@ from rackfit_server.manifests.context import Context
 from rackfit_server.manifests.drafts import Draft
 from rackfit_server.manifests.resource_claims.hazards import MOST_DEVICES, hazards
 from rackfit_server.manifests.resource_claims.matching import Matcher, Test, tests_of
-from rackfit_server.manifests.resource_claims.requests import Allocator
+from rackfit_server.manifests.resource_claims.requests import POOLED, Allocator
 from rackfit_server.model import traits
 from rackfit_server.model.cards import Counted
 from rackfit_server.model.parts import Choice, Want
@@ -53,7 +52,7 @@ def _tests(
     found = classes.get(name)
     if name.startswith(_IMPLICIT) and (found := context.get(DeviceClass, name[len(_IMPLICIT) :])):
         message = f"it turns on whether this release of the scheduler serves {name}"
-        context.doubt(REASON_CODE_FACT_UNKNOWN, message, (draft.unit,))
+        context.unknown_fact(message, (draft.unit,))
     if found:
         return tests_of(found.spec.selectors)
     unseen = context.is_forbidden(DeviceClass) or not (
@@ -65,21 +64,16 @@ def _tests(
 
 
 def _serve(draft: Draft, name: str, count: int, matcher: Matcher, allocator: Allocator) -> None:
-    context, survey, units = allocator.context, allocator.survey, (draft.unit,)
+    context, survey, cluster = allocator.context, allocator.survey, allocator.context.cluster
     found, spec = survey.findings(matcher), draft.template.spec
     what = f"its request for {name}"
     if not (found.matched or found.unknown or found.pooled):
         return
     draft.served.add(name)
-    cluster = context.cluster
     plugins = [n for n in cluster.nodes if n.allocatable.get(name)] if cluster.lists(name) else []
-    doubts = [
-        "it may get devices that several nodes reach" * bool(found.pooled),
-        "device plugins offer it on some nodes, and claims on others"
-        * any(name not in node.gpu_resources for node in plugins),
-    ]
-    if cause := max(doubts):
-        context.doubt(REASON_CODE_RULE_UNKNOWN, f"rackfit cannot evaluate {what}: {cause}", units)
+    if found.pooled or any(name not in node.gpu_resources for node in plugins):
+        mixed = "device plugins offer it on some nodes, and claims on others"
+        allocator.doubt(draft, what, POOLED if found.pooled else mixed)
         return
     draft.wants_gpus |= found.has_cards
     if not allocator.sees_devices(draft, what):
@@ -90,9 +84,7 @@ def _serve(draft: Draft, name: str, count: int, matcher: Matcher, allocator: All
     if any(name in each.resources.limits for each in spec.init_containers):
         unsure |= {each.place: "an init container asks for it" for each in found.matched}
     if unsure:
-        message = f"rackfit cannot evaluate {what}: {max(unsure.values())}"
-        rule = survey.avoiding(unsure, f"a device plugin for {name}")
-        context.doubt(REASON_CODE_RULE_UNKNOWN, message, units, [rule])
+        allocator.doubt(draft, what, max(unsure.values()), context.avoiding(unsure))
     subject = f"{count} of {name}"
     if plugins:
         # A node has only one of the two. A plugin may give several slots of one card.

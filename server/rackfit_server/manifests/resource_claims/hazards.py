@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_RESOURCE_CLAIM, REASON_CODE_RULE_UNKNOWN
+from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_RESOURCE_CLAIM
 from rackfit_server.kubernetes.cel.selectors import Failure
 from rackfit_server.kubernetes.devices import is_incomplete
 from rackfit_server.kubernetes.requests import pod_requests
@@ -17,7 +17,6 @@ from rackfit_server.manifests.context import Context
 from rackfit_server.manifests.drafts import Draft
 from rackfit_server.manifests.resource_claims.survey import Findings, Sighting, Survey
 from rackfit_server.model.parts import Tie
-from rackfit_server.model.rules import Toleration
 
 MOST_DEVICES = 32
 """That one claim can hold."""
@@ -87,14 +86,14 @@ def misread_on(first: Findings, count: int, later: Findings, one_pod: bool) -> s
 class Attempts:
     """Where the scheduler looks for a pod's devices, and what a hazard there means."""
 
-    def __init__(self, context: Context, tolerations: tuple[Toleration, ...], sole: bool) -> None:
+    def __init__(self, context: Context, sole: bool) -> None:
         """`sole` says that the workload's pods are all alike."""
-        self._context, self._tolerations, self._sole = context, tolerations, sole
+        self._context, self._sole = context, sole
 
     def candidates(self, draft: Draft) -> set[int]:
         """The nodes that the scheduler may come to look for the draft's devices on."""
         spec, context = draft.template.spec, self._context
-        taints = node_rules.tolerating(spec, self._tolerations, context)
+        taints = node_rules.tolerating(draft.template, context)
         rules = [*node_rules.selecting(spec), *node_rules.opening(spec, taints, context)]
         return set(map(int, context.cluster.select(rules)))
 
@@ -107,7 +106,7 @@ class Attempts:
             self.give_up(draft, what, hazard.cause)
         elif found:
             message = f"the scheduler may give up on {what}: {found[0].cause}"
-            self._context.doubt(REASON_CODE_RULE_UNKNOWN, message, (draft.unit,))
+            self._context.unknown_rule(message, (draft.unit,))
 
     def give_up(self, draft: Draft, what: str, cause: str) -> None:
         message = f"the scheduler gives up on {what}: {cause}"

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rackfit_common.free.amounts import UNLIMITED
-from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_RESOURCE_CLAIM, REASON_CODE_RULE_UNKNOWN
+from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_RESOURCE_CLAIM
 from rackfit_server.kubernetes.amounts import amount
 from rackfit_server.kubernetes.devices import current, describe, use_of
 from rackfit_server.kubernetes.objects import DeviceTaintRule, ResourceClaim, ResourceSlice
@@ -53,6 +53,14 @@ class _DevicePool(NamedTuple):
     places: frozenset[int]
 
 
+class _Drawn(NamedTuple):
+    """What a question's requests take of one of those."""
+
+    subject: str
+    traits: set[str]
+    takers: Counter[Draft]
+
+
 def pooled_devices(context: Context) -> list[Pooled]:
     pools = defaultdict(list)
     for _, each in sorted(context.existing(ResourceSlice).items()):
@@ -84,11 +92,7 @@ class Ledger:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._device_pools: dict[_DevicePool, str] = {}
-        """Each with the group of its constraints."""
-        self._takes: dict[Draft, Counter[_DevicePool]] = defaultdict(Counter)
-        self._notes: dict[_DevicePool, tuple[str, set[str]]] = {}
-        """What to call each, and the traits of the requests that draw on it."""
+        self._drawn: dict[_DevicePool, _Drawn] = {}
 
     def device_pools(self, matches: Sequence[Match], count: int) -> list[_DevicePool] | None:
         """None where counting would not be exact."""
@@ -117,20 +121,15 @@ class Ledger:
         trait = _TAKES + digest
         draft.labels[trait] = str(int(draft.labels.get(trait, 0)) + count)
         for device_pool in device_pools:
-            self._device_pools.setdefault(device_pool, f"pooled devices {len(self._device_pools)}")
-            self._notes.setdefault(device_pool, (subject, set()))[1].add(trait)
-            self._takes[draft][device_pool] += count
+            drawn = self._drawn.setdefault(device_pool, _Drawn(subject, set(), Counter()))
+            drawn.traits.add(trait)
+            drawn.takers[draft] += count
 
     def close(self) -> None:
         """Add the constraints, now that every request is known."""
-        held = list(self._context.cluster.held()) if self._takes else []
-        for device_pool, group in self._device_pools.items():
-            subject, own = self._notes[device_pool]
-            takers = {
-                draft: takes[device_pool]
-                for draft, takes in self._takes.items()
-                if takes[device_pool]
-            }
+        held = list(self._context.cluster.held()) if self._drawn else []
+        for number, (device_pool, (subject, own, takers)) in enumerate(self._drawn.items()):
+            group = f"pooled devices {number}"
             units = tuple(sorted({draft.unit for draft in takers}))
             taken: Counter[bool] = Counter()
             for place, pod in held:
@@ -147,11 +146,11 @@ class Ledger:
                 draft.constraints.append(limit._replace(takes=takes))
             if self._overlaps(device_pool) or (taken[False] and need > room - taken[False]):
                 message = f"other requests or reservations may want {subject} too"
-                self._context.doubt(REASON_CODE_RULE_UNKNOWN, message, units)
+                self._context.unknown_rule(message, units)
 
     def _overlaps(self, device_pool: _DevicePool) -> bool:
         ids = {name for name, _ in device_pool.matches}
-        others = (each for each in self._device_pools if each != device_pool)
+        others = (each for each in self._drawn if each != device_pool)
         return any(name in ids for each in others for name, _ in each.matches)
 
 

@@ -1,7 +1,7 @@
 """The devices that a cluster offers to claims, and what each request finds among them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from rackfit_server.manifests.resource_claims.matching import Matcher
 from rackfit_server.manifests.resource_claims.pooled import Pooled, pooled_devices
 from rackfit_server.model import traits
 from rackfit_server.model.claimable import Described
-from rackfit_server.model.labels import EXISTS, NOT_IN, Requirement
+from rackfit_server.model.labels import EXISTS, Requirement
 from rackfit_server.model.parts import SLOTS, Pairs, Part
 from rackfit_server.model.rules import Labelled
 
@@ -43,12 +43,12 @@ class Findings:
     pooled: list[tuple[Pooled, Pairs | Failure | Unknown]] = field(default_factory=list)
 
     @property
-    def has_cards(self) -> bool:
-        return any(each.part.card for each in self.matched)
-
-    @property
     def most_on_a_node(self) -> int:
         return max(Counter(each.place for each in self.matched).values(), default=0)
+
+    @property
+    def has_cards(self) -> bool:
+        return any(each.part.card for each in self.matched)
 
 
 class Survey:
@@ -77,11 +77,6 @@ class Survey:
         cluster = self._context.cluster
         rule = Labelled(REASON_CODE_RESOURCE_CLAIM, "", ((Requirement(trait, EXISTS),),))
         return list(map(int, cluster.select([rule]))) if cluster.has_label(trait) else []
-
-    def avoiding(self, places: Collection[int], subject: str) -> Labelled:
-        names = frozenset(self._context.cluster.nodes[place].name for place in places)
-        elsewhere = Requirement(traits.NAME, NOT_IN, names)
-        return Labelled(REASON_CODE_RESOURCE_CLAIM, subject, ((elsewhere,),))
 
     def findings(self, matcher: Matcher) -> Findings:
         if matcher not in self._findings:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_FACT_UNKNOWN, REASON_CODE_TOPOLOGY
+from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_TOPOLOGY
 from rackfit_server.adapters.domains import carrying
 from rackfit_server.kubernetes.objects.topology import HyperNode, KaiTopology, Topology
 from rackfit_server.manifests.context import Context, Units
@@ -48,7 +48,7 @@ def meaning_of(bond: Bond, earlier: Sequence[Bond], unit: int, context: Context)
         context.refuse(REASON_CODE_TOPOLOGY, message, (unit,))
     if any(_splits(path, key, context) for path in paths):
         message = f"it turns on which Topology its queue uses, as they differ above {bond.level}"
-        context.doubt(REASON_CODE_FACT_UNKNOWN, message, (unit,))
+        context.unknown_fact(message, (unit,))
     if bond.source != KUEUE:
         return Meaning(key, [carrying(key)])
     for outer in earlier:
@@ -95,7 +95,7 @@ def _tier(bond: Bond, units: Units, context: Context) -> Meaning | None:
     if not known:
         if bond.hard and context.is_listed(HyperNode):
             message = "it turns on Volcano's HyperNodes, and the cluster has none yet"
-            context.doubt(REASON_CODE_FACT_UNKNOWN, message, units)
+            context.unknown_fact(message, units)
         elif bond.hard:
             context.unseen(HyperNode, "Volcano's HyperNodes", units)
         return None

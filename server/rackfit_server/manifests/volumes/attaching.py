@@ -1,6 +1,6 @@
 """How many more volumes each node can attach, where its CSI driver states a limit."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress, count
 from operator import is_not
@@ -114,9 +114,7 @@ def _limit(driver: str, claims: Sequence[Claim], room: _Room, context: Context) 
         takes = max(own[draft] for draft in drafts if draft.unit == unit)
         surely = [at_most(beside_all, takes, f"{driver}, surely")] if takes else []
         message = f"it turns on which of its pods share a node, and so {subject}"
-        context.doubt(
-            code.REASON_CODE_RULE_UNKNOWN, message, (unit,), [having(beside_all >= 0)], surely
-        )
+        context.unknown_rule(message, (unit,), having(beside_all >= 0), *surely)
 
 
 def _places(claim: Claim, context: Context) -> list[int]:
@@ -135,11 +133,9 @@ def _mounts(volumes: Mapping[str, PersistentVolume]) -> Mapping[str, _Mounts]:
 
 
 def _drivers(nodes: Mapping[str, CSINode]) -> Mapping[str, _Driver]:
-    found: dict[str, _Driver] = {}
+    found = defaultdict[str, _Driver](_Driver)
     for name, node in nodes.items():
         for driver in node.spec.drivers or ():
             if driver.allocatable and driver.allocatable.count is not None:
-                if driver.name not in found:
-                    found[driver.name] = _Driver()
                 found[driver.name].limits[name] = driver.allocatable.count
     return found

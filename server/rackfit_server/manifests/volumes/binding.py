@@ -26,9 +26,7 @@ from rackfit_server.model.labels import EXISTS, Pods, PodTerm, Requirement
 _MOST_SURE_RULES = 8
 
 
-def add_volumes(
-    drafts: list[Draft], phases: Sequence[frozenset[int]], context: Context
-) -> list[NewClaim]:
+def add_volumes(drafts: list[Draft], context: Context) -> list[NewClaim]:
     """Gives the claims that would be created. It may split a draft."""
     # It needs numpy, which a command that only reads the file should not wait for.
     from rackfit_server.manifests.volumes.attaching import limit_attachments
@@ -45,7 +43,7 @@ def add_volumes(
     for name, some in waiting.items():
         storage_class = context.get(StorageClass, name)
         assert storage_class
-        bind_with_pods(some, storage_class, free_volumes, phases, context)
+        bind_with_pods(some, storage_class, free_volumes, context)
     limit_attachments(claims, context)
     new = [claim for claim in claims if not claim.exists]
     _mind_reserved_pools(new, free_volumes, context)
@@ -69,7 +67,7 @@ def _mind_reserved_pools(new: Sequence[Claim], free_volumes: FreeVolumes, contex
             left, needed = approximate_bytes(free), approximate_bytes(need)
             message = f"its claims need {needed} of pool {name}, where reservations leave {left}"
             if free_volumes.free(name):
-                context.doubt(code.REASON_CODE_FACT_UNKNOWN, message, units)
+                context.unknown_fact(message, units)
             else:
                 context.refuse(code.REASON_CODE_POOL_FULL, message, units)
 
@@ -83,22 +81,16 @@ def _split_off_takers(
     claims: Sequence[Claim], drafts: list[Draft], free_volumes: FreeVolumes, context: Context
 ) -> bool:
     """What a shared claim takes once, of a disk or a few volumes, is charged to one pod."""
-    before, split = len(drafts), set()
+    split = set()
     for claim in claims:
         found = context.get(StorageClass, claim.storage_class or "")
         if found and claim.is_shared and not claim.given.spec.volume_name:
-            taker, rivals = (
-                claim.takers[0],
-                len(claims) > 1 and free_volumes.free(found.metadata.name),
-            )
-            if (
-                taker.pods > 1
-                and taker not in split
-                and (found.provisioner == LOCAL_PATH or rivals)
-            ):
+            rivals = len(claims) > 1 and free_volumes.free(found.metadata.name)
+            taker, counted = claim.takers[0], found.provisioner == LOCAL_PATH or rivals
+            if counted and taker.pods > 1 and taker not in split:
                 split.add(taker)
                 drafts.insert(drafts.index(taker), taker.take_one())
-    return len(drafts) > before
+    return bool(split)
 
 
 def _mark(claim: Claim, context: Context) -> None:
@@ -108,14 +100,13 @@ def _mark(claim: Claim, context: Context) -> None:
         message = f"its claim {claim.name} cannot be made: {breach}"
         context.refuse(code.REASON_CODE_NOT_ADMITTED, message, claim.units)
     trait = traits.mounts(claim.name)
-    users = PodTerm(
-        traits.CLUSTER, Pods((Requirement(trait, EXISTS),), frozenset([claim.namespace]))
-    )
+    users = Pods((Requirement(trait, EXISTS),), frozenset([claim.namespace]))
     for draft in () if claim.each_pod else claim.drafts:
         draft.labels[trait] = ""
         if "ReadWriteOncePod" in claim.given.spec.access_modes:
             subject = f"the ReadWriteOncePod claim {claim.name}"
-            draft.constraints.append(Apart(code.REASON_CODE_VOLUME, subject, users))
+            alone = Apart(code.REASON_CODE_VOLUME, subject, PodTerm(traits.CLUSTER, users))
+            draft.constraints.append(alone)
 
 
 def _waits(claim: Claim, free_volumes: FreeVolumes, context: Context) -> bool:
@@ -177,7 +168,7 @@ def _bound(claim: Claim, context: Context) -> None:
             # They run together now, so a plan that parts them would break one.
             subject = f"sharing claim {claim.name}"
             together = Same(code.REASON_CODE_VOLUME, subject, traits.NAME, f"volume {claim.key}")
-            context.doubt(code.REASON_CODE_VOLUME, note, claim.units, constraints=[together])
+            context.doubt(code.REASON_CODE_VOLUME, note, claim.units, together)
         context.notes[note] = None
 
 
@@ -202,16 +193,16 @@ def _immediate(
         _use(claim, taken[0])
     elif rules := {claim.rule(terms) for each in places for terms in each}:
         sure = rules if len(rules) <= _MOST_SURE_RULES else ()
-        context.doubt(code.REASON_CODE_FACT_UNKNOWN, message, claim.units, sure)
+        context.unknown_fact(message, claim.units, *sure)
     if not lacking:
         return
     if storage_class and provisions(storage_class):
         claim.driver = storage_class.provisioner
         nodes = allowed(storage_class)
         if may_confine(claim, storage_class, context):
-            context.doubt(code.REASON_CODE_FACT_UNKNOWN, message, claim.units)
+            context.unknown_fact(message, claim.units)
         elif taken:
-            context.doubt(code.REASON_CODE_FACT_UNKNOWN, message, claim.units, [claim.rule(nodes)])
+            context.unknown_fact(message, claim.units, claim.rule(nodes))
         if not taken:
             claim.confine(nodes)
     elif not context.is_listed(PersistentVolume) and (storage_class or not claim.storage_class):

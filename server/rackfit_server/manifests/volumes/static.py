@@ -88,7 +88,7 @@ class Stock(NamedTuple):
     """By the key of a claim that is not bound yet."""
 
 
-def stock_of(volumes: Mapping[str, PersistentVolume]) -> Stock:
+def _stock_of(volumes: Mapping[str, PersistentVolume]) -> Stock:
     free: dict[str, list[Static]] = {}
     set_aside = {}
     for volume in volumes.values():
@@ -105,11 +105,7 @@ def stocks(context: Context) -> tuple[Stock, Stock]:
     """The cluster's, and what the file adds. Applying a volume again does not free it."""
     existing = context.existing(PersistentVolume)
     new = {k: v for k, v in context.applied(PersistentVolume).items() if k not in existing}
-    return context.index(PersistentVolume, stock_of), stock_of(new)
-
-
-def claims_with_volumes(context: Context) -> list[Mapping[str, Static]]:
-    return [stock.set_aside for stock in stocks(context)]
+    return context.index(PersistentVolume, _stock_of), _stock_of(new)
 
 
 def union(alternatives: Iterable[Terms]) -> Terms:

@@ -48,7 +48,6 @@ def bind_with_pods(
     claims: Sequence[Claim],
     storage_class: StorageClass,
     free_volumes: FreeVolumes,
-    phases: Sequence[frozenset[int]],
     context: Context,
 ) -> None:
     """The claims are all of the one class."""
@@ -74,26 +73,24 @@ def bind_with_pods(
         )
         if unseen and ways.made != EVERYWHERE:
             alone = claim.copies == len(claims) == 1
-            sure = [claim.rule(ways.terms if alone else ways.made)]
+            sure = claim.rule(ways.terms if alone else ways.made)
             what = f"the volumes that suit claim {claim.name}"
             context.unseen(PersistentVolume, what, claim.units, sure)
         else:
             claim.confine(ways.terms, _ROOM)
             counted += [ways] if ways.static and ways.made != EVERYWHERE else []
         if claim.is_shared:
-            _keep_together(ways, storage_class, phases, context)
+            _keep_together(ways, storage_class, context)
     if sum(each.claim.copies for each in counted) > 1:
-        _use_once_each(counted, storage_class.metadata.name, phases, context)
+        _use_once_each(counted, storage_class.metadata.name, context)
 
 
-def _at_one_time(units: Sequence[int], phases: Sequence[frozenset[int]]) -> bool:
+def _at_one_time(units: Sequence[int], context: Context) -> bool:
     """Each phase is placed on its own, so only then do constraints tie the units together."""
-    return all(phase.issuperset(units) or phase.isdisjoint(units) for phase in phases)
+    return all(phase.issuperset(units) or phase.isdisjoint(units) for phase in context.phases)
 
 
-def _keep_together(
-    ways: _Ways, storage_class: StorageClass, phases: Sequence[frozenset[int]], context: Context
-) -> None:
+def _keep_together(ways: _Ways, storage_class: StorageClass, context: Context) -> None:
     """The first pod settles where the volume is, and the others must be able to reach it."""
     claim = ways.claim
     keys = set()
@@ -115,15 +112,13 @@ def _keep_together(
     for draft in claim.drafts if certain else ():
         draft.constraints += together
     message = f"its pods share the claim {claim.name}, whose volume may not reach all their nodes"
-    if not _at_one_time(claim.units, phases):
-        context.doubt(code.REASON_CODE_FACT_UNKNOWN, message, claim.units)
+    if not _at_one_time(claim.units, context):
+        context.unknown_fact(message, claim.units)
     elif not certain:
-        context.doubt(code.REASON_CODE_FACT_UNKNOWN, message, claim.units, (), together)
+        context.unknown_fact(message, claim.units, *together)
 
 
-def _use_once_each(
-    counted: Sequence[_Ways], name: str, phases: Sequence[frozenset[int]], context: Context
-) -> None:
+def _use_once_each(counted: Sequence[_Ways], name: str, context: Context) -> None:
     """Counting is exact where the volumes' domains do not overlap and claims differ only in size,
     since each claim takes the smallest volume that holds it."""
     units = tuple(dict.fromkeys(unit for each in counted for unit in each.claim.units))
@@ -136,13 +131,13 @@ def _use_once_each(
     simple = (
         all(a.isdisjoint(b) or kinds[a] == kinds[b] for a, b in combinations(kinds, 2))
         and len({each.made for each in counted}) == 1
-        and _at_one_time(units, phases)
+        and _at_one_time(units, context)
     )
     if simple and key:
         return
     usual = max(filter(None, keys), key=keys.__getitem__, default=None)
     if not (simple and usual):
-        context.doubt(code.REASON_CODE_RULE_UNKNOWN, message, units)
+        context.unknown_rule(message, units)
         return
     # It surely fits if the volumes with the most usual kind of domain are enough.
     fewer = [
@@ -156,7 +151,7 @@ def _use_once_each(
             (limit for draft, limit in limits if draft.unit == unit), key=attrgetter("takes")
         )
         largest = {limit.group: limit for limit in own}.values()
-        context.doubt(code.REASON_CODE_RULE_UNKNOWN, message, (unit,), rules, largest)
+        context.unknown_rule(message, (unit,), *rules, *largest)
 
 
 def _counts(counted: Sequence[_Ways], key: str | None, name: str) -> Iterator[tuple[Draft, AtMost]]:
@@ -184,9 +179,5 @@ def _counts(counted: Sequence[_Ways], key: str | None, name: str) -> Iterator[tu
 def _kind(claim: Claim) -> object:
     """All that it asks of a volume but size."""
     spec = claim.given.spec
-    return (
-        set(spec.access_modes),
-        spec.selector,
-        spec.volume_mode,
-        spec.volume_attributes_class_name,
-    )
+    modes = set(spec.access_modes), spec.volume_mode
+    return modes, spec.selector, spec.volume_attributes_class_name
