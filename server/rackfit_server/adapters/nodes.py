@@ -12,24 +12,14 @@ from rackfit_proto.rackfit.v1 import cluster_pb2 as pb
 from rackfit_server.adapters.allocations import read_allocation
 from rackfit_server.adapters.claimable import with_claimable
 from rackfit_server.adapters.rdma import island_traits, network_traits
-from rackfit_server.adapters.shared_spaces import read_shared_space
-from rackfit_server.adapters.static_volumes import read_static_volumes
+from rackfit_server.adapters.volumes import read_room
 from rackfit_server.hardware.skus import UNKNOWN, Sku, sku_of
 from rackfit_server.model import traits
 from rackfit_server.model.cards import memory_of
 from rackfit_server.model.devices import UNNAMED, Gpus
 from rackfit_server.model.labels import Labels
 from rackfit_server.model.nodes import Allocation, Node, Taint
-from rackfit_server.model.resources import (
-    CPU,
-    DISK,
-    GPU_RESOURCE,
-    GPUS,
-    MEMORY,
-    PODS,
-    RDMA,
-    VOLUMES,
-)
+from rackfit_server.model.resources import CPU, DISK, GPU_RESOURCE, GPUS, MEMORY, PODS, RDMA
 from rackfit_server.model.topology import known_levels
 
 CPU_KEYS = ("arch", "vendor", "model")
@@ -78,7 +68,7 @@ def read_node(node: akash.Node, detail: pb.NodeDetail | None = None) -> Node:
         cpus=equipped.cpus,
         hca_prefix=equipped.hca_prefix,
     )
-    if oversized or (detail and any(map(_is_oversized, detail.devices))):
+    if oversized or (detail and any(d.ByteSize() > _CACHED_NODE_BYTES for d in detail.devices)):
         for cached in (listed_cards, _traits, _usual_names, sku_of, memory_of):
             cached.cache_clear()
     if detail is None:
@@ -171,43 +161,30 @@ def _detailed(node: Node, detail: pb.NodeDetail) -> Node:
         if card.one_each:
             own[traits.ONE_SHARE_OF + (card.resource or names.get(card.sku, ""))] = ""
     if detail.HasField("unlisted_pods"):
-        keys = [
-            *detail.unlisted_pods.topology_keys,
-            *[traits.NAME] * detail.unlisted_pods.nominated,
-        ]
+        unlisted = detail.unlisted_pods
+        keys = [*unlisted.topology_keys, *[traits.NAME] * unlisted.nominated]
         own[traits.UNLISTED_PODS] = "\n".join(keys)
     for name in detail.gpu_resource_names:
         own[traits.COUNTS_DEVICES + name] = ""
-    free = dict(node.free)
+    labels, free = {**node.labels, **own}, dict(node.free)
     for name, room in detail.volume_room.items():
-        own[traits.VOLUME_ROOM] = ""
-        if room.HasField("free_bytes"):
-            free[VOLUMES + name] = max(room.free_bytes, 0)
-        if room.HasField("largest_bytes"):
-            own[traits.LARGEST_VOLUME + name] = str(room.largest_bytes)
-            if traits.STORAGE_CLASS + name in node.labels:
-                own[traits.STORAGE_CLASS + name] = str(room.largest_bytes)
-        if room.HasField("smallest_bytes"):
-            read_static_volumes(name, room, own, free)
-        if room.shared_space:
-            read_shared_space(name, room, own)
-        if room.on_node_disk:
-            own[traits.ON_NODE_DISK + name] = ""
+        read_room(name, room, labels, free)
 
     def guarded(key: str) -> str:
         if GPU_RESOURCE.fullmatch(key) or key in detail.gpu_resource_names:
             return GPUS
         return RDMA if key in node.rdma_resources else ""
 
-    if any(guarded(each.key) for each in detail.taints if each.effect != "PreferNoSchedule"):
-        own[traits.GUARDED] = ""
+    taints = tuple(
+        Taint(taint.key, taint.value, taint.effect, guarded(taint.key))
+        for taint in detail.taints
+        if taint.effect != "PreferNoSchedule"
+    )
+    if any(taint.guards for taint in taints):
+        labels[traits.GUARDED] = ""
     return node._replace(
-        labels={**node.labels, **own} if own else node.labels,
-        taints=tuple(
-            Taint(taint.key, taint.value, taint.effect, guarded(taint.key))
-            for taint in detail.taints
-            if taint.effect != "PreferNoSchedule"
-        ),
+        labels=node.labels if labels == node.labels else labels,
+        taints=taints,
         free=free,
         pods=tuple([read_allocation(each) for each in detail.allocations if not each.nominated]),
         nominated=tuple(_nominated(each, node) for each in detail.allocations if each.nominated),
@@ -300,7 +277,3 @@ def _unknown_of_cards(gpus: Gpus) -> str:
     if any(sku.model in UNNAMED for sku in gpus.skus):
         return traits.OF_MODEL
     return traits.OF_SIZE * any(not (card.meter or memory_of(card.sku)) for card in gpus.cards)
-
-
-def _is_oversized(device: pb.Device) -> bool:
-    return device.ByteSize() > _CACHED_NODE_BYTES

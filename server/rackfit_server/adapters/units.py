@@ -6,7 +6,6 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from rackfit_common.copies import clone
-from rackfit_common.quantities import MAX_AMOUNT
 from rackfit_proto.akash.deployment.v1beta4.groupspec_pb2 import GroupSpec
 from rackfit_proto.rackfit.v1 import fit_pb2 as code
 from rackfit_server.adapters.akash import as_a_lease
@@ -21,20 +20,18 @@ from rackfit_server.adapters.group_specs import (
     RAM,
     RDMA_KEYS,
     Sizes,
-    Volumes,
     draws,
     read_spec,
 )
 from rackfit_server.adapters.rdma import in_proportion, odd_fabrics
-from rackfit_server.adapters.shared_spaces import within_shared_spaces
 from rackfit_server.adapters.shares import Portion, beyond_one_share, with_portion
 from rackfit_server.adapters.spec_edits import resize, rewrite, set_class, set_fabric
-from rackfit_server.adapters.static_volumes import taking_whole, uncounted
 from rackfit_server.adapters.unknowns import with_doubted_pools, with_unseen_pools, with_vague_gpus
 from rackfit_server.adapters.unlisted import doubts_of_unlisted
+from rackfit_server.adapters.volumes import with_volumes
 from rackfit_server.model import groups, traits
-from rackfit_server.model.groups import REPLICAS, Amount, Cluster, Edit
-from rackfit_server.model.labels import ABOVE, Requirement, Term, equals
+from rackfit_server.model.groups import REPLICAS, Amount, Cluster, Edit, Resize
+from rackfit_server.model.labels import Term, equals
 from rackfit_server.model.records import Record
 from rackfit_server.model.resources import (
     CPU,
@@ -44,14 +41,14 @@ from rackfit_server.model.resources import (
     GPUS,
     MEMORY,
     RDMA,
-    VOLUMES,
     Amounts,
 )
-from rackfit_server.model.rules import IN_SERVICE, Labelled, Rule, Tolerating, Toleration
+from rackfit_server.model.rules import IN_SERVICE, Labelled, Tolerating, Toleration
 from rackfit_server.model.terms import Levels, Requirements
 from rackfit_server.model.workloads import Doubt, PodSet, Workload
 
-_SPEC_EDITS = (groups.Resize, groups.OtherGpu, groups.OtherClass, groups.OtherFabric)
+_SPEC_EDITS = (Resize, groups.OtherGpu, groups.OtherClass, groups.OtherFabric)
+_PLAIN_EDITS = (*_SPEC_EDITS, groups.MixGpus, groups.OtherLabel, groups.OtherLevel)
 
 
 class Extras(NamedTuple):
@@ -59,10 +56,13 @@ class Extras(NamedTuple):
 
     namespace: str
     mixed: bool
-    selectors: Mapping[int, Term]
-    resources: Mapping[int, Amounts]
+    selectors: Mapping[int, Term] = {}
+    resources: Mapping[int, Amounts] = {}
     portions: Mapping[int, Portion] = {}
     domains: Mapping[int, Domains] = {}
+
+
+_NO_EXTRAS = Extras(DEFAULT_NAMESPACE, mixed=False)
 
 
 class UnitGroup(Record, frozen=True):
@@ -84,7 +84,7 @@ class UnitGroup(Record, frozen=True):
 
     @property
     def digest(self) -> str:
-        if not self.extras or self.extras == Extras(DEFAULT_NAMESPACE, False, {}, {}):
+        if not self.extras or self.extras == _NO_EXTRAS:
             return ""
         selectors = {unit: sorted(map(str, term)) for unit, term in self.extras.selectors.items()}
         plain = self.extras.namespace, self.extras.mixed, selectors, self.extras.resources
@@ -93,11 +93,7 @@ class UnitGroup(Record, frozen=True):
 
     @property
     def edits(self) -> tuple[type, ...]:
-        return (
-            (*_SPEC_EDITS, groups.MixGpus, groups.OtherLabel, groups.OtherLevel)
-            if self.extras
-            else _SPEC_EDITS
-        )
+        return _PLAIN_EDITS if self.extras else _SPEC_EDITS
 
     def workload(self, cluster: Cluster, replicas: Mapping[int, int] = {}) -> Workload:
         workload, terms, extras = self.asked, cluster.terms, self.extras
@@ -130,48 +126,36 @@ class UnitGroup(Record, frozen=True):
         self, cluster: Cluster, replicas: Mapping[int, int], by_node: bool, claimed: bool
     ) -> Workload:
         levels, extras = cluster.terms.levels, self.extras
-        pod_sets, doubts, claims = [], list[Doubt](), {}
+        pod_sets, doubts, volumes = [], list[Doubt](), {}
         for each, sizes in zip(self.asked.pod_sets, self.sizes, strict=True):
             if levels:
                 sizes = _committed(sizes, levels)
                 requests, pools = draws(*sizes)
                 each = each._replace(requests={**each.requests, **requests}, pools=pools)
-            if by_node and each.pools:
-                each = _with_volumes(each, sizes[2], cluster)
-                claims[each.unit] = [
-                    (n, size) for n in each.pools for of, size in sizes[2] if of == n
-                ]
+            if by_node:
+                volumes[each.unit] = {c: [n for of, n in sizes[2] if of == c] for c in each.pools}
             if extras:
                 each = _with_extras(each, extras, cluster, doubts)
-            if extras and each.unit in extras.portions:
-                each = with_portion(each, extras.portions[each.unit], cluster, doubts)
-            if extras and each.unit in extras.domains:
-                each = with_domains(each, extras.domains[each.unit], cluster, doubts)
             if claimed:
                 each = beside_claims(each, not extras, cluster, doubts)
             if each.unit in replicas:
                 each = each._replace(replicas=replicas[each.unit])
             pod_sets.append(each)
-        if claims:
-            pod_sets = [taking_whole(each, claims.get(each.unit, ()), cluster) for each in pod_sets]
-            doubts += uncounted(pod_sets, claims, cluster)
-            pod_sets = within_shared_spaces(pod_sets, cluster, doubts)
-        if extras and extras.resources and any(each.gpus for each in self.asked.pod_sets):
-            doubts += _counted_twice(extras, cluster)
+        if by_node:
+            pod_sets = with_volumes(pod_sets, volumes, cluster, doubts)
         if extras and extras.resources:
+            if any(each.gpus for each in self.asked.pod_sets):
+                doubts += _counted_twice(extras, cluster)
             doubts += doubts_of_cards(pod_sets, cluster)
         return self.asked._replace(pod_sets=pod_sets, doubts=doubts)
 
     def amounts(self) -> list[Amount]:
-        found = []
+        found, extras = [], self.extras or _NO_EXTRAS
         for each, (cpu, memory, volumes) in zip(self.asked.pod_sets, self.sizes, strict=True):
             unit, cards = each.unit, each.gpus.each if each.gpus else 0
-            asked = {GPUS: cards, CPU: cpu, MEMORY: memory}
-            asked |= self.extras.resources.get(unit, {}) if self.extras else {}
-            if self.extras and unit in self.extras.portions:
-                asked |= zip((GPU_MEMORY, GPU_SHARE), self.extras.portions[unit], strict=True)
-            domains = self.extras.domains.get(unit) if self.extras else None
-            step = domains.slice_size if domains else 0
+            asked = {GPUS: cards, CPU: cpu, MEMORY: memory, **extras.resources.get(unit, {})}
+            asked |= zip((GPU_MEMORY, GPU_SHARE), extras.portions.get(unit, ()), strict=False)
+            step = extras.domains[unit].slice_size if unit in extras.domains else 0
             found.append(Amount(unit, REPLICAS, each.replicas, step=step or 1))
             found += [Amount(unit, resource, amount) for resource, amount in asked.items()]
             for index, (source, size) in enumerate(volumes):
@@ -180,21 +164,17 @@ class UnitGroup(Record, frozen=True):
         return found
 
     def changed(self, edits: Iterable[Edit]) -> "UnitGroup":
-        spec, extras = clone(self.spec), self.extras
+        spec, extras = clone(self.spec), self.extras or _NO_EXTRAS
         entries = {entry.resource.id: entry for entry in spec.resources}
         for edit in edits:
             match edit:
-                case groups.Resize(Amount(unit, name), value) if extras and (
-                    name in extras.resources.get(unit, ())
-                ):
+                case Resize(Amount(unit, name), value) if name in extras.resources.get(unit, ()):
                     amounts = {**extras.resources[unit], name: value}
                     extras = extras._replace(resources={**extras.resources, unit: amounts})
-                case groups.Resize(Amount(unit, name), value) if extras and (
-                    name in (GPU_MEMORY, GPU_SHARE)
-                ):
+                case Resize(Amount(unit, name), value) if name in (GPU_MEMORY, GPU_SHARE):
                     portion = extras.portions[unit].resized(name, value)
                     extras = extras._replace(portions={**extras.portions, unit: portion})
-                case groups.Resize(amount, value):
+                case Resize(amount, value):
                     resize(entries[amount.unit], amount, value)
                 case groups.OtherGpu(unit, sku):
                     attributes = entries[unit].resource.gpu.attributes
@@ -205,16 +185,16 @@ class UnitGroup(Record, frozen=True):
                     set_class(entries[unit], volumes, old, new)
                 case groups.OtherFabric(fabric):
                     set_fabric(spec, fabric)
-                case groups.OtherLevel(unit, old, new) if extras:
+                case groups.OtherLevel(unit, old, new):
                     domains = {**extras.domains, unit: extras.domains[unit].widened(old, new)}
                     extras = extras._replace(domains=domains)
-                case groups.MixGpus() if extras:
+                case groups.MixGpus():
                     extras = extras._replace(mixed=True)
-                case groups.OtherLabel(unit, key, label) if extras:
+                case groups.OtherLabel(unit, key, label):
                     term = tuple(each for each in extras.selectors[unit] if each.key != key)
                     term += () if label is None else (equals(key, label),)
                     extras = extras._replace(selectors={**extras.selectors, unit: term})
-        group = read_group(spec, self.tolerations, self.asked.names, extras=extras)
+        group = read_group(spec, self.tolerations, self.asked.names, extras=self.extras and extras)
         return group.needing_notice((self.asked.requirements or Requirements()).notice)
 
 
@@ -246,22 +226,6 @@ def _committed(sizes: Sizes, levels: Levels) -> Sizes:
     return divided(cpu, levels.cpu), divided(memory, levels.memory), volumes
 
 
-def _with_volumes(pod_set: PodSet, volumes: Volumes, cluster: Cluster) -> PodSet:
-    """Where nodes say what room they have for volumes."""
-    requests, large_enough = dict(pod_set.requests), []
-    classes = [name for name in pod_set.pools if name in cluster.terms.pools]
-    on_disk = [name for name in classes if cluster.has_label(traits.ON_NODE_DISK + name)]
-    requests[DISK] = min(requests[DISK] + sum(map(pod_set.pools.__getitem__, on_disk)), MAX_AMOUNT)
-    for name in classes:
-        requests[VOLUMES + name] = requests[DISK] if name in on_disk else pod_set.pools[name]
-        smaller = max(size for source, size in volumes if source == name) - 1
-        large_enough.append(
-            Requirement(traits.STORAGE_CLASS + name, ABOVE, frozenset([str(smaller)]))
-        )
-    rule = Labelled(code.REASON_CODE_VOLUME, "room for so large a volume", (tuple(large_enough),))
-    return pod_set._replace(requests=requests, rules=(*pod_set.rules, rule))
-
-
 def _with_extras(pod_set: PodSet, extras: Extras, cluster: Cluster, doubts: list[Doubt]) -> PodSet:
     unit, rules, cards = pod_set.unit, pod_set.rules, pod_set.gpus
     resources = extras.resources.get(unit, {})
@@ -279,14 +243,22 @@ def _with_extras(pod_set: PodSet, extras: Extras, cluster: Cluster, doubts: list
     if RDMA in pod_set.requests and cluster.has_label(traits.FEW_ADAPTERS):
         pod_set = in_proportion(pod_set, cluster, doubts)
     if resources:
-        rules = (*beyond_one_share(resources, cluster), *rules)
-        rules = tuple(_tolerating_too(rule, resources) for rule in rules)
-    return pod_set._replace(
+        *others, taints = rules
+        assert isinstance(taints, Tolerating)
+        used = (Toleration(name) for name, amount in resources.items() if amount)
+        taints = Tolerating((*taints.tolerations, *used))
+        rules = (*beyond_one_share(resources, cluster), *others, taints)
+    pod_set = pod_set._replace(
         requests={**resources, **pod_set.requests},
         rules=rules,
         gpus=cards._replace(mixed=True) if cards and extras.mixed else cards,
         namespace=extras.namespace,
     )
+    if unit in extras.portions:
+        pod_set = with_portion(pod_set, extras.portions[unit], cluster, doubts)
+    if unit in extras.domains:
+        pod_set = with_domains(pod_set, extras.domains[unit], cluster, doubts)
+    return pod_set
 
 
 def _counted_twice(extras: Extras, cluster: Cluster) -> list[Doubt]:
@@ -300,10 +272,3 @@ def _counted_twice(extras: Extras, cluster: Cluster) -> list[Doubt]:
         for name in names
         if cluster.has_label(traits.COUNTS_DEVICES + name)
     ]
-
-
-def _tolerating_too(rule: Rule, resources: Amounts) -> Rule:
-    if not isinstance(rule, Tolerating):
-        return rule
-    used = (Toleration(name) for name, amount in resources.items() if amount)
-    return Tolerating((*rule.tolerations, *used))

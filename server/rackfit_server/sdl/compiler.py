@@ -1,5 +1,6 @@
 """The compiler's entry point and its result."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
 from typing import TYPE_CHECKING
@@ -20,21 +21,15 @@ if TYPE_CHECKING:
     from rackfit_proto.akash.manifest.v2beta3.manifest_pb2 import Group
 
 
+@dataclass(eq=False, repr=False)
 class Compiled:
     """A valid SDL. Each form is made when it is asked for, and only the messages load protobuf."""
 
-    def __init__(
-        self,
-        specs: list[model.GroupSpec],
-        groups: list[model.ManifestGroup],
-        findings: Findings,
-        reclamation_window: int,
-    ) -> None:
-        self.reclamation_window = reclamation_window
-        """The least that the tenant takes, in nanoseconds, or 0."""
-        self._specs = specs
-        self._groups = groups
-        self._findings = findings
+    _specs: list[model.GroupSpec]
+    _groups: list[model.ManifestGroup]
+    _findings: Findings
+    reclamation_window: int
+    """The least that the tenant takes, in nanoseconds, or 0."""
 
     @cached_property
     def group_specs(self) -> "list[GroupSpec]":
