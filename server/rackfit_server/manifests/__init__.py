@@ -7,7 +7,7 @@ node_rules, pod_rules   the scheduler's filters; volumes/ has those for claims
 unknowns                the rules that cannot be evaluated
 """
 
-from rackfit_server.manifests.files import is_quick
-from rackfit_server.manifests.manifest import Manifest, read_manifest
+from rackfit_server.manifests.files import is_quick, read_manifest
+from rackfit_server.manifests.manifest import Manifest
 
 __all__ = ["Manifest", "is_quick", "read_manifest"]

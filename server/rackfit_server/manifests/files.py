@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -23,8 +23,10 @@ from rackfit_server.manifests.checks.objects import check_object, check_template
 from rackfit_server.manifests.checks.resources import doubtful_sizes
 from rackfit_server.manifests.companions import COMPANIONS, with_companions
 from rackfit_server.manifests.kinds import MAKERS, Maker, trainer
+from rackfit_server.manifests.manifest import Manifest
 from rackfit_server.manifests.templates import Owner, Template
 from rackfit_server.manifests.topology.bonds import check_kueue
+from rackfit_server.model.rules import Toleration
 from rackfit_server.words import listed
 
 _KINDS: dict[tuple[str, str], Maker | Kind] = {
@@ -44,23 +46,22 @@ _ALIAS = re.compile(r"\*[\w-]")
 _QUICK_CHARACTERS = 16_000
 
 
-class Contents(NamedTuple):
-    name: str
-    templates: list[Template]
-    objects: dict[str, dict[str, Any]]
-    """By kind and then by key, as a cluster's are."""
-    warnings: list[str]
-    origins: list[Any]
-    """For each template, its object as it was parsed. These may hold secrets."""
-
-
 def is_quick(text: str) -> bool:
     """Whether it is surely read in a few milliseconds. Aliases can make a short text a long one."""
     return len(text) <= _QUICK_CHARACTERS and not _ALIAS.search(text)
 
 
-def read_file(text: str, namespace: str, filename: str) -> Contents:
-    """Raises InvalidRequestError, which never quotes a value that is not read."""
+def read_manifest(
+    text: str,
+    namespace: str = "",
+    filename: str = "kubernetes",
+    tolerations: tuple[Toleration, ...] = (),
+) -> Manifest:
+    """`namespace` is for objects that name none, and `tolerations` are added to every pod.
+
+    Raises InvalidRequestError, which names the object and the field, and never quotes a value that
+    is not read.
+    """
     if len(text) > limits.MANIFEST_CHARACTERS:
         most = limits.MANIFEST_CHARACTERS
         raise InvalidRequestError.at(filename, f"it is over the limit of {most:,} characters")
@@ -72,11 +73,14 @@ def read_file(text: str, namespace: str, filename: str) -> Contents:
         place, cause = error.violations[0]
         hint = "if this is a chart's template, give the output of `helm template`"
         raise InvalidRequestError.at(place, f"{cause}; {hint}") from None
-    return read_documents(documents, namespace, filename)
+    return read_documents(documents, namespace, filename)[0]._replace(tolerations=tolerations)
 
 
-def read_documents(documents: Iterable[Any], namespace: str, filename: str) -> Contents:
-    reader = _Reader(filename, namespace)
+def read_documents(
+    documents: Iterable[Any], namespace: str, filename: str
+) -> tuple[Manifest, list[Any]]:
+    """With each template's object as it was parsed. Those may hold secrets."""
+    reader = _Reader(filename, namespace or "default")
     for number, document in enumerate(documents, 1):
         reader.read(document, f"document {number}")
     return reader.contents()
@@ -101,7 +105,7 @@ class _Reader:
         self._warnings: list[str] = []
         self._skipped: dict[str, None] = {}
 
-    def contents(self) -> Contents:
+    def contents(self) -> tuple[Manifest, list[Any]]:
         templates = [each for made, _ in self._made.values() for each in made]
         origins = [origin for made, origin in self._made.values() for _ in made]
         if not any(each.pods for each in templates):
@@ -121,7 +125,7 @@ class _Reader:
         for index, each in enumerate(templates):
             if given := self._companions.get(each.namespace):
                 templates[index] = with_companions(each, origins[index], given)
-        return Contents(self._name, templates, self._objects, self._warnings, origins)
+        return Manifest(self._name, templates, self._objects, self._warnings), origins
 
     def read(self, item: Any, place: str, implied: str = "") -> None:
         """`implied` is the kind of the items of a typed list."""
@@ -205,9 +209,8 @@ class _Reader:
         for template in maker.templates(spec, owner):
             self._units += 1
             if self._units > limits.UNITS:
-                raise InvalidRequestError.at(
-                    self._filename, f"it is over the limit of {limits.UNITS} pod templates"
-                )
+                cause = f"it is over the limit of {limits.UNITS} pod templates"
+                raise InvalidRequestError.at(self._filename, cause)
             check_template(template)
             self._warnings += doubtful_sizes(template)
             if not templates and maker.kind != "Pod":

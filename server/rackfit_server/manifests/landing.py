@@ -30,8 +30,9 @@ class ManifestDraft:
 
     def __init__(self, text: str, namespace: str, filename: str) -> None:
         self._documents = read_verbatim(text)
-        self._contents = read_documents(self._documents, namespace or "default", filename)
-        for template in self._contents.templates:
+        manifest, origins = read_documents(self._documents, namespace, filename)
+        self._templates = list(zip(manifest.templates, origins, strict=True))
+        for template in manifest.templates:
             if template.train_job and template.train_job.spec.pod_spec_overrides:
                 raise InvalidRequestError.at(
                     template.name, "`podSpecOverrides` cannot label pods: use `runtimePatches`"
@@ -40,8 +41,7 @@ class ManifestDraft:
             _put_in_namespace(document, namespace)
 
     def print(self, to: Destination) -> str:
-        pairs = zip(self._contents.templates, self._contents.origins, strict=True)
-        for unit, (template, origin) in enumerate(pairs, 1):
+        for unit, (template, origin) in enumerate(self._templates, 1):
             if template.train_job:
                 _patch_runtime(_part(origin, "spec"), to, unit)
             # A template that a controller makes up is not in the file.

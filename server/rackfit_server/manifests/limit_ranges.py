@@ -9,12 +9,10 @@ from rackfit_server.kubernetes.amounts import Exact, amount, amounts
 from rackfit_server.kubernetes.objects import LimitRange
 from rackfit_server.kubernetes.objects.pods import Container, PodSpec, Requirements
 from rackfit_server.kubernetes.objects.policies import Limit
-from rackfit_server.kubernetes.requests import (
-    containers_total,
-    pod_limits,
-    pod_requests,
-)
+from rackfit_server.kubernetes.requests import containers_total, pod_limits, pod_requests
 from rackfit_server.manifests.context import Context, Units
+
+_Figures = Mapping[str, Exact]
 
 
 def apply_ranges(
@@ -27,28 +25,25 @@ def apply_ranges(
             message = "its namespace has LimitRanges whose defaults differ, and any may be used"
             context.unknown_rule(message, units)
             return spec
-    containers = filled.all_containers
     for each in ranges:
         for limit in each.spec.limits:
-            asked: dict[str, tuple[Mapping[str, Exact], Mapping[str, Exact]]] = {}
-            if limit.type == "Container":
-                asked = {
-                    f"container {c.name}": (
-                        amounts(c.resources.requests),
-                        amounts(c.resources.limits),
-                    )
-                    for c in containers
-                }
-            elif limit.type == "Pod":
-                bare = replace(filled, overhead={})
-                zeros = {name: 0 for c in containers for name in c.resources.requests}
-                asked = {"the pod": (zeros | pod_requests(bare), pod_limits(bare))}
-            for who, (requests, most) in asked.items():
+            for who, requests, most in _judged(filled, limit.type):
                 for breach in _breaches(limit, requests, most):
                     message = f"LimitRange {each.metadata.name} rejects {who}: {breach}"
                     context.refuse(code.REASON_CODE_NOT_ADMITTED, message, units)
                     return filled
     return filled
+
+
+def _judged(spec: PodSpec, kind: str) -> Iterator[tuple[str, _Figures, _Figures]]:
+    """What a limit of this kind applies to, with its requests and its limits."""
+    for each in spec.all_containers if kind == "Container" else ():
+        own = each.resources
+        yield f"container {each.name}", amounts(own.requests), amounts(own.limits)
+    if kind == "Pod":
+        bare = replace(spec, overhead={})
+        zeros = {name: 0 for each in spec.all_containers for name in each.resources.requests}
+        yield "the pod", zeros | pod_requests(bare), pod_limits(bare)
 
 
 def claim_breaches(size: int, ranges: Sequence[LimitRange]) -> Iterator[str]:
@@ -89,9 +84,7 @@ def _pod_level(spec: PodSpec) -> Requirements:
     return Requirements(own.limits | summed | own.requests, own.limits)
 
 
-def _breaches(
-    limit: Limit, requests: Mapping[str, Exact], most: Mapping[str, Exact]
-) -> Iterator[str]:
+def _breaches(limit: Limit, requests: _Figures, most: _Figures) -> Iterator[str]:
     for name, text in limit.min.items():
         least = amount(name, text)
         if name not in requests or min(requests[name], most.get(name, least)) < least:

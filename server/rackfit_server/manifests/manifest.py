@@ -14,7 +14,6 @@ from rackfit_server.kubernetes.pruning import prune_templates
 from rackfit_server.manifests.checks.objects import check_template
 from rackfit_server.manifests.context import Context, Objects
 from rackfit_server.manifests.edits import EDITS, amounts_of, edited, unit_of
-from rackfit_server.manifests.files import read_file
 from rackfit_server.manifests.kinds import trainer
 from rackfit_server.manifests.templates import Template
 from rackfit_server.manifests.workloads import workload_of
@@ -32,9 +31,10 @@ class Manifest(Record, frozen=True):
 
     name: str
     templates: Sequence[Template]
-    objects: Objects
-    warnings: Sequence[str]
-    tolerations: tuple[Toleration, ...]
+    objects: Objects = msgspec.field(default_factory=dict)
+    """By kind and then by key, as a cluster's are."""
+    warnings: Sequence[str] = ()
+    tolerations: tuple[Toleration, ...] = ()
     made: tuple[Edit, ...] = ()
     """The edits that the templates have had."""
     anonymous: bool = False
@@ -68,10 +68,8 @@ class Manifest(Record, frozen=True):
     def is_large(self) -> bool:
         """Whether its workload may take more than some milliseconds to work out."""
         work = (_TEMPLATE_WORK + each.pods + each.claims * _CLAIM_WORK for each in self.templates)
-        selects = "DeviceClass" in self.objects or any(
-            t.spec.resource_claims for t in self.templates
-        )
-        return selects or sum(work) > _QUICK_WORK
+        claims = any(each.spec.resource_claims for each in self.templates)
+        return claims or "DeviceClass" in self.objects or sum(work) > _QUICK_WORK
 
     def workload(self, cluster: Cluster, replicas: Mapping[int, int] = {}) -> Workload:
         context = Context(cluster, self.objects, self.anonymous, self.tolerations)
@@ -127,17 +125,3 @@ class Manifest(Record, frozen=True):
         for edit in self.made:
             if not isinstance(edit, Resize) and (changed := unit_of(edit)) in ids:
                 templates[changed] = edited(templates[changed], edit)
-
-
-def read_manifest(
-    text: str,
-    namespace: str = "",
-    filename: str = "kubernetes",
-    tolerations: tuple[Toleration, ...] = (),
-) -> Manifest:
-    """`namespace` is for objects that name none, and `tolerations` are added to every pod.
-
-    Raises InvalidRequestError, naming the object and the field.
-    """
-    name, templates, objects, warnings, _ = read_file(text, namespace or "default", filename)
-    return Manifest(name, templates, objects, warnings, tolerations)

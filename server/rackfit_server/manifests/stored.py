@@ -50,4 +50,4 @@ def ungated(template: Template) -> Template:
 
 
 def alone(name: str, templates: Sequence[Template]) -> Manifest:
-    return Manifest(name, templates, {}, (), ())
+    return Manifest(name, templates)

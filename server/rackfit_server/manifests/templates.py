@@ -151,9 +151,9 @@ def hard_rules(*metadata: Metadata) -> tuple[str, ...]:
     )
 
 
-def group_number(group: int, _index: int) -> str:
-    return str(group)
+def group_number(first: int = 0) -> PerPod:
+    return lambda group, _: str(first + group)
 
 
-def pod_number(_group: int, index: int) -> str:
-    return str(index)
+def pod_number(first: int = 0) -> PerPod:
+    return lambda _, index: str(first + index)

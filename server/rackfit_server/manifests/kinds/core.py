@@ -84,7 +84,7 @@ def stateful_set(spec: StatefulSetSpec, owner: Owner) -> Iterator[Template]:
         spec,
         owner,
         {REVISION: owner.unique},
-        varying={POD_NAME: name, POD_INDEX: lambda _, index: str(start + index)},
+        varying={POD_NAME: name, POD_INDEX: pod_number(start)},
         pod_name=name,
         creates=_REVISIONS,
         claim_templates=spec.volume_claim_templates,
@@ -128,7 +128,7 @@ def job_size(spec: JobSpec) -> int:
 
 
 def job_indexes(mode: str) -> dict[str, PerPod]:
-    return {"batch.kubernetes.io/job-completion-index": pod_number} if mode == "Indexed" else {}
+    return {"batch.kubernetes.io/job-completion-index": pod_number()} if mode == "Indexed" else {}
 
 
 def _job(spec: JobSpec, owner: Owner, path: str, name: str) -> Template:

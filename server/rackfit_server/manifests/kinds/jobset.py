@@ -55,9 +55,9 @@ def _template(job: ReplicatedJob, owner: Owner, place: str, in_set: int, in_grou
 
     spec = job.template.spec
     varying: dict[str, PerPod] = {
-        f"{_PREFIX}job-index": group_number,
-        f"{_PREFIX}job-global-index": lambda group, _: str(in_set + group),
-        f"{_PREFIX}job-group-index": lambda group, _: str(in_group + group),
+        f"{_PREFIX}job-index": group_number(),
+        f"{_PREFIX}job-global-index": group_number(in_set),
+        f"{_PREFIX}job-group-index": group_number(in_group),
         JOB_KEY: lambda group, _: sha1(f"{owner.namespace}/{job_name(group, 0)}"),
         **dict.fromkeys(core.JOB_NAMES, job_name),
         **dict.fromkeys(core.JOB_UIDS, lambda group, _: f"new-{job_name(group, 0)}"),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rackfit_server.kubernetes.objects.meta import Count, Part
 from rackfit_server.kubernetes.objects.pods import PodTemplate
-from rackfit_server.manifests.templates import Owner, Template
+from rackfit_server.manifests.templates import Owner, Template, pod_number
 
 KINDS = {
     "PyTorchJob": "pytorch",
@@ -59,11 +59,6 @@ def job(spec: JobSpec, owner: Owner) -> Iterator[Template]:
             if word in _LEADING:
                 labels[f"{_PREFIX}job-role"] = "master"
         default = 0 if own_operator and word == "worker" else 1
-        first = first_worker if word == "worker" else 0
-
-        def number(_group: int, index: int, first: int = first) -> str:
-            return str(first + index)
-
         yield owner.template(
             f"spec.{key}.{name}.template",
             role.template,
@@ -71,6 +66,6 @@ def job(spec: JobSpec, owner: Owner) -> Iterator[Template]:
             name,
             size=default if role.replicas is None else role.replicas,
             scales="" if word in _LEADING else "size",
-            varying={f"{_PREFIX}replica-index": number},
+            varying={f"{_PREFIX}replica-index": pod_number(first_worker * (word == "worker"))},
             creates=creates if word == "launcher" else {},
         )

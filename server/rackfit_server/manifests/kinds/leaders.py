@@ -11,7 +11,7 @@ from rackfit_server.kubernetes.objects.meta import Count, Metadata, Part, one_of
 from rackfit_server.kubernetes.objects.pods import PodTemplate
 from rackfit_server.manifests.kinds import core
 from rackfit_server.manifests.kinds.jobset import sha1
-from rackfit_server.manifests.templates import Owner, PerPod, Template, group_number
+from rackfit_server.manifests.templates import Owner, PerPod, Template, group_number, pod_number
 from rackfit_server.manifests.topology.bonds import Bond
 
 _PREFIX = "leaderworkerset.sigs.k8s.io/"
@@ -127,9 +127,9 @@ def _leader_is_extra(pods: int, size: int) -> bool:
 def _indexes(group: GroupTemplate, owner: Owner, first: int) -> dict[str, PerPod]:
     """`first` is the number in its group of the template's first pod. The leader's is 0."""
     labels: dict[str, PerPod] = {
-        f"{_PREFIX}group-index": group_number,
+        f"{_PREFIX}group-index": group_number(),
         f"{_PREFIX}group-key": lambda number, _: sha1(f"{owner.namespace}/{owner.name}-{number}"),
-        f"{_PREFIX}worker-index": lambda _, index: str(first + index),
+        f"{_PREFIX}worker-index": pod_number(first),
         core.POD_INDEX: lambda number, index: str(first + index or number),
     }
     if size := group.sub_group_policy.sub_group_size:

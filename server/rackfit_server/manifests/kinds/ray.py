@@ -155,9 +155,9 @@ def _cluster(
     for index, group in enumerate(spec.worker_group_specs):
         template = pods(f"workerGroupSpecs[{index}]", group, "worker", group.group_name)
         replicas = min(max(group.replicas, group.min_replicas), group.max_replicas)
-        varying: dict[str, PerPod] = {"ray.io/worker-group-replica-index": group_number}
+        varying: dict[str, PerPod] = {"ray.io/worker-group-replica-index": group_number()}
         if group.num_of_hosts > 1:
-            varying["ray.io/replica-host-index"] = pod_number
+            varying["ray.io/replica-host-index"] = pod_number()
         yield _adding(template, in_all, (_WAITER,))._replace(
             groups=0 if group.suspend else replicas,
             size=group.num_of_hosts,

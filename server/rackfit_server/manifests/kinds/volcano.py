@@ -86,7 +86,7 @@ def job(spec: JobSpec, owner: Owner) -> Iterator[Template]:
             ),
             size=task.replicas,
             scales="size",
-            varying={"volcano.sh/task-index": pod_number},
+            varying={"volcano.sh/task-index": pod_number()},
             made_claims=made,
             notes=notes,
         )
