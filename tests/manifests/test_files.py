@@ -220,3 +220,10 @@ def test_aliases_keep_a_text_off_the_event_loop():
 
 def test_memory_in_thousandths_of_a_byte_gets_a_warning():
     assert "512Mi is mebibytes" in read(deployment(1, {"memory": "512m", "cpu": "1m"})).warnings[0]
+
+
+def test_a_slip_for_the_api_version_is_refused():
+    made = deployment()
+    made["apiVersoin"] = made.pop("apiVersion")
+    with pytest.raises(InvalidRequestError, match="did you mean 'apiVersion'"):
+        read(made)

@@ -207,3 +207,11 @@ def test_attach_limits_count_each_volume_once():
 
 def test_a_pod_that_names_its_node_cannot_wait_for_the_scheduler():
     assert outcome([user(nodeName="a"), claim()], [A, MADE]) == NO
+
+
+def test_a_controllers_claim_may_share_a_name_with_a_volume():
+    scratch = {"name": "data", "ephemeral": {"volumeClaimTemplate": {"spec": claim()["spec"]}}}
+    task = {"replicas": 1, "template": deployment(volumes=[scratch])["spec"]["template"]}
+    job = thing("Job", spec={"tasks": [task], "volumes": [{"volumeClaimName": "data"}]})
+    job["apiVersion"] = "batch.volcano.sh/v1alpha1"
+    assert "PersistentVolumeClaim default/data, which does not exist" in why(job, [A, MADE])

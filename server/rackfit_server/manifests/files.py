@@ -183,8 +183,8 @@ class _Reader:
         elif "test" in metadata.annotations.get("helm.sh/hook", ""):
             self._warnings.append(f"{place} is skipped, since only `helm test` creates it")
         else:
-            version = str(field(item, "apiVersion") or "").strip()
-            owner = Owner(known.kind, name, namespace, place, metadata, len(self._made), version)
+            serial = len(self._made)
+            owner = Owner(known.kind, name, namespace, place, metadata, serial, read.api_version)
             self._make(read.spec, known, owner, item)
 
     def _keep(self, item: Object, name: str, namespace: str, place: str) -> None:

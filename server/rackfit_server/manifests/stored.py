@@ -10,7 +10,6 @@ from rackfit_server.kubernetes.objects.meta import Metadata
 from rackfit_server.kubernetes.objects.pods import Container, PodSpec, PodTemplate, Toleration
 from rackfit_server.manifests.checks.objects import check_template
 from rackfit_server.manifests.kinds.core import with_claims
-from rackfit_server.manifests.manifest import Manifest
 from rackfit_server.manifests.templates import Owner, Template
 from rackfit_server.model.labels import Labels
 
@@ -47,7 +46,3 @@ def stored_template(
 
 def ungated(template: Template) -> Template:
     return template._replace(spec=replace(template.spec, scheduling_gates=()))
-
-
-def alone(name: str, templates: Sequence[Template]) -> Manifest:
-    return Manifest(name, templates)

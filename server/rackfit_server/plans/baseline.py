@@ -10,9 +10,9 @@ from rackfit_server.fit.supply.table import Figure
 from rackfit_server.kubernetes.objects import PersistentVolumeClaim, Pod
 from rackfit_server.kubernetes.objects.evictions import PodRules
 from rackfit_server.kubernetes.residents import STAYING
+from rackfit_server.manifests import Manifest
 from rackfit_server.manifests.context import Context
 from rackfit_server.manifests.displacing import Displacing
-from rackfit_server.manifests.stored import alone
 from rackfit_server.manifests.templates import Template
 from rackfit_server.model import traits
 from rackfit_server.model.groups import Group
@@ -23,7 +23,7 @@ from rackfit_server.plans.lifting import cordoned, without
 from rackfit_server.plans.replacements import mounted_claims, replacement_of
 from rackfit_server.work.turns import give_way
 
-_NOTHING_ASKED, _NO_RULES = alone("", ()), PodRules()
+_NOTHING_ASKED, _NO_RULES = Manifest("", ()), PodRules()
 COMES_BACK = "its controller sets its nodeName, so its replacement comes back to the same node"
 
 

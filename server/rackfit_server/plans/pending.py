@@ -18,7 +18,7 @@ from rackfit_server.kubernetes.objects.evictions import PendingPod, PodRules
 from rackfit_server.manifests import Manifest
 from rackfit_server.manifests.context import Context
 from rackfit_server.manifests.drafts import named_labels
-from rackfit_server.manifests.stored import alone, stored_template, ungated
+from rackfit_server.manifests.stored import stored_template, ungated
 from rackfit_server.model.groups import Group
 from rackfit_server.model.labels import Pods
 from rackfit_server.plans.gangs import Members, quorums, running_members, still_needed, teams_of
@@ -151,7 +151,7 @@ class Waiting:
         for pod, *alike in teams_of(pods):
             made = stored_template(pod.key, pod.pod_labels, rules.get(pod.rules), pod.claims, gang)
             templates.append(ungated(made)._replace(size=1 + len(alike)))
-        return alone(name, templates)
+        return Manifest(name, templates)
 
     def _out_of_time(self, name: str) -> Diagnosis:
         report_out_of_time(fit := GroupFit(), name)

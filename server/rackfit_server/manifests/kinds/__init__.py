@@ -23,8 +23,8 @@ class Maker(NamedTuple):
 
 def _maker(name: str, spec: type, templates: _Templates) -> Maker:
     group, _, kind = name.rpartition("/")
-    struct = defstruct(kind, [("spec", spec, spec())], bases=(Object,), frozen=True)
-    return Maker(group, kind, struct, templates)
+    fields = [("api_version", str, ""), ("spec", spec, spec())]
+    return Maker(group, kind, defstruct(kind, fields, bases=(Object,), frozen=True), templates)
 
 
 MAKERS = (
