@@ -5,10 +5,22 @@ import random
 import pytest
 
 from rackfit_proto.rackfit.v1 import service_pb2 as pb
-from rackfit_server.state.holds.index import HoldIndex
-from tests.manifests.helpers import GPU, HOST, ZONE, app, inventory, near, node, text_of
+from rackfit_server.state.holds.tallies import Tally
+from tests.manifests.helpers import (
+    GPU,
+    HOST,
+    ZONE,
+    app,
+    deployment,
+    inventory,
+    near,
+    node,
+    text_of,
+    thing,
+)
 from tests.state import test_what_is_held
 from tests.state.test_holding import machine, running
+from tests.state.test_holding import pod as claim
 from tests.state.test_what_is_held import manifest, units
 from tests.support.ask import verdict
 from tests.support.kubernetes import pod
@@ -22,6 +34,29 @@ server = test_what_is_held.server
 
 def avoiding(name, key, **term):
     return {"affinity": near("podAntiAffinity", key, labelSelector=app(name), **term)}
+
+
+def beside(name, key=ZONE, **term):
+    return {"affinity": near("podAffinity", key, labelSelector=app(name), **term)}
+
+
+def spread(name="web", key=ZONE, **more):
+    rule = {"topologyKey": key, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": app(name)}
+    return {"topologySpreadConstraints": [{"maxSkew": 1, **rule, **more}]}
+
+
+def of_app(name, on, *, namespace="default", labels=(), **fields):
+    made = pod(f"{name}-{on}", on, labels={"app": name, **dict(labels)}, **fields)
+    made["metadata"]["namespace"] = namespace
+    return made
+
+
+def team(namespace, name):
+    return thing("Namespace", namespace, metadata={"labels": {"team": name}})
+
+
+def broken_on(server, key="r"):
+    return "".join(sorted(h.node for h in server.reservations.current[key].holds if h.broken))
 
 
 async def put(server, *pods, zones=ZONES):
@@ -83,39 +118,149 @@ async def test_its_own_pod_takes_over_the_hold_whose_zone_it_has_taken(server):
 
 @pytest.mark.parametrize("key", [HOST, ZONE])
 async def test_a_rule_against_other_groups_spares_its_own_pods(server, key):
-    others = {"matchExpressions": [{"key": "group", "operator": "NotIn", "values": ["new"]}]}
     await put(server)
-    affinity = near("podAntiAffinity", key, labelSelector=others)
-    await server.hold("r", **manifest(nodeSelector={HOST: "a"}, affinity=affinity))
+    rule = avoiding("web", key, mismatchLabelKeys=["pod-template-hash"])
+    await server.hold("r", **manifest(nodeSelector={HOST: "a"}, **rule))
     launcher = {"rackfit/reservation": "r", "rackfit/unit": "2"}
     for labels, state in (launcher, "HELD"), ({}, "BROKEN"):
-        assert await put(server, pod("p", "a", labels=labels | {"group": "x"})) == state
+        real = labels | {"pod-template-hash": "x"}
+        assert await put(server, of_app("web", "a", labels=real, spec=rule)) == state
 
 
-@pytest.mark.parametrize("seed", seeds(2, 20))
+@pytest.mark.parametrize("key", [HOST, ZONE])
+async def test_a_rule_of_several_labels_does_not_spare_its_own_pods(server, key):
+    others = {"matchExpressions": [{"key": "tier", "operator": "NotIn", "values": ["gold"]}]}
+    await put(server)
+    affinity = near("podAntiAffinity", key, labelSelector=app("db") | others)
+    await server.hold("r", **manifest(nodeSelector={HOST: "a"}, affinity=affinity))
+    launcher = {"rackfit/reservation": "r", "rackfit/unit": "2", "tier": "tin"}
+    assert await put(server, of_app("db", "a", labels=launcher)) == "BROKEN"
+
+
+async def test_two_holds_that_come_to_share_a_zone_repel_each_other(server):
+    await put(server, zones={"a": "east", "c": "west"})
+    await server.hold("r", **manifest(2, **avoiding("web", ZONE)))
+    assert await put(server, zones={"a": "east", "c": "east"}) == "BROKEN"
+    assert await put(server, zones={"a": "west", "c": "east"}) == "HELD"
+
+
+async def test_affinity_needs_a_pod_or_a_hold_in_the_domain(server):
+    await put(server, of_app("db", "a"))
+    await server.hold("r", **manifest(nodeSelector={HOST: "a"}, **beside("db")))
+    assert [await put(server, of_app("db", on)) for on in "bc"] == ["HELD", "BROKEN"]
+    cause = server.reservations.current["r"].broken_cause
+    assert cause == f"node a no longer has the pods that its affinity on {ZONE} needs"
+    await server.hold("db", **manifest(name="db", nodeSelector={HOST: "b"}))
+    assert server.state() == "HELD"
+    await server.call("release", "db")
+    assert server.state() == "BROKEN"
+
+
+async def test_pods_that_are_their_own_companions_go_first_only_while_none_runs(server):
+    await put(server)
+    for key in "rs":
+        await server.hold(key, **manifest(nodeSelector={HOST: "ab"[key == "s"]}, **beside("web")))
+    assert server.reservations.broken == set()
+    await put(server, zones=ZONES | {"b": "west"})
+    assert server.reservations.broken == {"s"}
+    await put(server, of_app("web", "c"))
+    assert server.reservations.broken == {"r"}
+
+
+async def test_a_spread_breaks_the_holds_of_a_domain_that_would_have_too_many(server):
+    zones = {"a": "east", "c": "west"}
+    await put(server, zones=zones)
+    await server.hold("r", **manifest(4, **spread()))
+    crowd = [of_app("web", "a"), of_app("web", "b")]
+    await put(server, *crowd, zones=zones | {"b": "east"})
+    assert broken_on(server) == "a"
+    cause = server.reservations.current["r"].broken_cause
+    assert cause == f"its spread over {ZONE} now keeps it off node a"
+    crowd[1]["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
+    assert await put(server, *crowd, zones=zones | {"b": "east"}) == "HELD"
+    await put(server, zones=zones | {"b": "north"})
+    assert broken_on(server) == "ac"
+
+
+async def test_of_two_spreads_that_cannot_both_start_the_older_is_held(server):
+    await put(server)
+    for key, on in zip("rst", "acb", strict=True):
+        rule = spread(nodeAffinityPolicy="Ignore")
+        await server.hold(key, **manifest(nodeSelector={HOST: on}, **rule))
+    await server.call("release", "s")
+    assert server.reservations.broken == {"t"}
+
+
+@pytest.mark.parametrize("rule", [spread, beside])
+async def test_its_own_pods_count_though_their_hash_was_not_known(server, rule):
+    await put(server)
+    spec = rule("web", ZONE, matchLabelKeys=["pod-template-hash"])
+    await server.hold("r", **manifest(4, **spec))
+    holds, started = server.reservations.stored["r"].holds, []
+    for on in [hold.node for hold in holds for _ in range(hold.replicas)]:
+        assert server.state() == "HELD"
+        labels = OURS | {"app": "web", "pod-template-hash": "abc"}
+        started.append(pod(f"p{len(started)}", on, labels=labels, spec=spec))
+        await put(server, *started)
+    assert server.state() == "HANDED_OVER"
+
+
+@pytest.mark.parametrize("key", [HOST, ZONE])
+@pytest.mark.parametrize("whose", ["the hold's", "the pod's", "another hold's", "affinity"])
+async def test_a_namespace_s_labels_count_at_once(server, whose, key):
+    red, here = {"namespaceSelector": {"matchLabels": {"team": "red"}}}, {HOST: "a"}
+    ours = {"the pod's": {}, "affinity": beside("db", key, **red)}.get(
+        whose, avoiding("db", key, **red)
+    )
+    theirs = avoiding("web", key, **red) if whose == "the pod's" else {}
+    pods = [of_app("db", "a", spec=theirs)] * (whose != "another hold's")
+    good, bad = ("red", "blue") if whose == "affinity" else ("blue", "red")
+    await put(server, *pods, team("default", good))
+    await server.hold("db", **manifest(name="db" if not pods else "x", nodeSelector=here))
+    await server.hold("r", **manifest(nodeSelector=here, **ours))
+    states = [await put(server, *pods, team("default", each)) for each in (good, bad, good)]
+    assert states == ["HELD", "BROKEN", "HELD"]
+
+
+@pytest.mark.parametrize("seed", seeds(4, 40))
 async def test_a_hold_is_held_just_where_a_fit_would_place_it(server, answerer, seed):
-    rng, zones, pods = random.Random(seed), dict(ZONES), {}
+    rng, zones, pods, teams = random.Random(seed), dict(ZONES), {}, {}
+
+    def term(make):
+        among = rng.choice([None, {}, {"matchLabels": {"team": "red"}}])
+        more = {} if among is None else {"namespaceSelector": among}
+        return make(rng.choice(["web", "db"]), rng.choice([HOST, ZONE]), **more)
 
     def rule():
-        everywhere = rng.choice([{}, {"namespaceSelector": {}}])
-        return avoiding(rng.choice(["web", "db"]), rng.choice([HOST, ZONE]), **everywhere)
+        more = {"nodeAffinityPolicy": "Ignore", "minDomains": rng.choice([1, 1, 3])}
+        spreading = spread(rng.choice(["web", "web", "db"]), rng.choice([HOST, ZONE]), **more)
+        return rng.choice([{}, term(avoiding), term(beside), spreading])
 
-    asks = [manifest(nodeSelector={HOST: on}, **rng.choice([{}, rule()])) for on in "abcab"]
-    for step in range(25):
-        if step % 5 == 0:
-            await put(server, *pods.values(), zones=zones)
+    for step in range(30):
+        if step % 6 == 0:
+            await put(server, *pods.values(), *teams.values(), zones=zones)
             await server.call("release")
-            await server.hold("r", **(ask := asks.pop()))
-        name, spec = rng.choice("pq"), rng.choice([{}, rule()])
-        pods[name] = pod(
-            name, rng.choice("abc"), labels={"app": rng.choice(["db", "x"])}, spec=spec
+            await server.hold("r", **manifest(rng.randint(1, 3), {"cpu": 3}, **(spec := rule())))
+        name, namespace = rng.choice("pqs"), rng.choice(["default", "default", "other"])
+        labels, theirs = (
+            {"app": rng.choice(["web", "db", "x"])},
+            rng.choice([{}, {}, term(avoiding)]),
         )
-        pods[name]["metadata"]["namespace"] = rng.choice(["default", "default", "other"])
-        zones[rng.choice("abc")] = rng.choice(["east", "west", None])
-        if state := await put(server, *pods.values(), zones=zones):
+        pods[name] = pod(name, rng.choice("abc"), labels=labels, spec=theirs)
+        pods[name]["metadata"]["namespace"] = namespace
+        if rng.random() < 0.3:
+            zones[rng.choice("abc")] = rng.choice(["east", "west", "north", None])
+        teams[namespace] = team(namespace, rng.choice(["red", "blue"]))
+        if state := await put(server, *pods.values(), *teams.values(), zones=zones):
             nodes = [node(*each) for each in zones.items()]
-            await server.clusters.push("bare", inventory([*nodes, *pods.values()]))
-            fit = await answerer.fit(pb.FitRequest(cluster_name="bare", **ask), None)
+            await server.clusters.push("bare", inventory([*nodes, *pods.values(), *teams.values()]))
+            pinned = [
+                deployment(hold.replicas, nodeSelector={HOST: hold.node}, **spec)
+                | {"metadata": {"name": hold.node}}
+                for hold in server.reservations.current["r"].holds
+            ]
+            ask = pb.FitRequest(cluster_name="bare", kubernetes=text_of(pinned))
+            fit = await answerer.fit(ask, None)
             assert verdict(fit.groups[0]) == {"HELD": "FITS", "BROKEN": "NO_FIT"}[state]
 
 
@@ -123,11 +268,10 @@ async def test_a_pod_is_weighed_only_against_the_holds_that_it_concerns(server, 
     await put(server)
     for name in ("r", "s", "t"):
         await server.hold(name, **manifest(nodeSelector={HOST: "a"}, **avoiding(name, ZONE)))
-    surveyed, survey = [], HoldIndex._survey
-    monkeypatch.setattr(HoldIndex, "_survey", lambda *a: (surveyed.append(a[1].key), survey(*a)))
-    for names in ("p", "pq"):
-        assert await put(server, *(pod(n, "b", labels={"app": "r"}) for n in names)) == "BROKEN"
-    assert surveyed == ["r"]
+    judged, judge = [], Tally.judge
+    monkeypatch.setattr(Tally, "judge", lambda tally: judged.extend(tally.bound) or judge(tally))
+    assert await put(server, of_app("r", "b")) == "BROKEN"
+    assert [each.key for each in judged] == ["r"]
 
 
 async def racked(server, racks):
@@ -168,6 +312,36 @@ async def test_slices_break_where_a_domain_has_part_of_one(server):
     await server.hold("r", **units(gpu=8, replicas=4, slice_size=2, slice_within="rack"))
     for racks, broken in ("xzyy", [0, 1]), ("xyxy", []), ("xxxx", []), ("x yy", [1]):
         assert await racked(server, racks) == broken
+
+
+async def test_a_slice_that_has_partly_started_is_still_whole(server):
+    await racked(server, "xx")
+    await server.hold("r", **units(gpu=8, replicas=2, slice_size=2, slice_within="rack"))
+    await server.update(machine("n0", 8, claim("p", 8), labels={"rack": "x", "new": "label"}))
+    assert (server.state(), server.reservations.holds_on("n0")) == ("HELD", [])
+
+
+@pytest.mark.parametrize("tier", [{"highestTierAllowed": 1}, {"highestTierName": "t1"}])
+async def test_a_change_of_hyper_nodes_breaks_the_holds_that_it_splits_off(server, tier):
+    async def broken_in(*leaves):
+        objects = [
+            thing("HyperNode", f"s{number}", {"tier": 1, "tierName": "t1", "members": members})
+            | {"apiVersion": "topology.volcano.sh/v1alpha1"}
+            for number, names in enumerate(leaves)
+            if (
+                members := [
+                    {"type": "Node", "selector": {"exactMatch": {"name": n}}} for n in names
+                ]
+            )
+        ]
+        await server.clusters.push("default", inventory([*nodes, *objects]))
+        return server.state() and broken_on(server)
+
+    nodes = [node(name, **{GPU: 8}) for name in "abc"]
+    await broken_in("abc")
+    await server.hold("r", kubernetes=text_of(topology.volcano(3, tier)))
+    changes = [("ac", "b"), ("", "abc"), ("bc",), (), ("abc",)]
+    assert [await broken_in(*leaves) for leaves in changes] == ["b", "", "a", "abc", ""]
 
 
 @pytest.mark.parametrize(

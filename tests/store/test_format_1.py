@@ -22,7 +22,10 @@ from tests.manifests.helpers import deployment, text_of
 from tests.manifests.test_volumes import stateful
 from tests.state.test_held_shares import machine as shared_cards
 from tests.state.test_holding import machine, running
+from tests.state.test_surroundings import of_app
+from tests.store.write_fixtures import pod_rules_cluster
 from tests.support.ask import verdict
+from tests.support.kubernetes import pod
 from tests.support.server import running_server
 from tests.support.summaries import summaries
 
@@ -153,6 +156,22 @@ async def test_ties_and_claimed_capacity_open_whole(stored, tmp_path):
         node, detail = machine("c", labels={"rack": rack}, allocations=[rival])
         await update(state, node, detail)
         assert state.reservations.broken == broken
+
+
+@pytest.mark.parametrize("fixture", ["format-1-pod-rules"])
+async def test_affinity_spreads_and_tiers_open_whole(stored, tmp_path):
+    args, answers = stored
+    state = (await as_stored(tmp_path, args)).get("pod-rules")
+    written = {each.reservation_id: each for each in answers["pod-rules"].reservations}
+    assert state.reservations.current == written
+    db, crowd = of_app("db", "a"), [pod(name, "a", labels={"app": "web"}) for name in "pq"]
+    for given, broken in [
+        (pod_rules_cluster(), "affinity"),
+        (pod_rules_cluster(db, *crowd), "spread"),
+        (pod_rules_cluster(db, leaf="a"), "tier"),
+    ]:
+        state.apply(await intake.read(state, given, state.info.source), state.revision + 1)
+        assert state.reservations.broken == {broken}
 
 
 async def assert_manifests_are_held(clusters):

@@ -21,19 +21,21 @@ from rackfit_server.app.backups import back_up, restore
 from rackfit_server.store.contract import FORMAT_VERSION
 from rackfit_server.store.opening import open_vault
 from tests.devices.builders import MEM, card, hami
-from tests.manifests.helpers import deployment, inventory, node, text_of
+from tests.manifests.helpers import GPU, deployment, inventory, node, text_of, thing
 from tests.manifests.test_policies import quota
 from tests.manifests.test_volumes import MADE, claim, stateful, user
 from tests.state.test_held_shares import granted, of_capacity
 from tests.state.test_held_shares import machine as shared_cards
 from tests.state.test_holding import running
 from tests.state.test_pinning import gated, seats
+from tests.state.test_surroundings import beside, of_app, spread
 from tests.support import build
 from tests.support.etcd import running_etcd
 from tests.support.kubernetes import pod
 from tests.support.objects import kubernetes_cluster
 from tests.support.server import running_server
 from tests.support.stores import noise
+from tests.topology.test_manifests import volcano
 
 UNKNOWN_FIELD = b"\xba\x3e\x05later"
 CLUSTERS = ["eu/west", "empty"]
@@ -182,6 +184,29 @@ def fill_ties(stub):
     return [stub.GetCluster(api.GetClusterRequest(**here))]
 
 
+def pod_rules_cluster(*pods, leaf="ab"):
+    members = [{"type": "Node", "selector": {"exactMatch": {"name": name}}} for name in leaf]
+    hyper_node = thing("HyperNode", "leaf", {"tier": 1, "members": members})
+    hyper_node["apiVersion"] = "topology.volcano.sh/v1alpha1"
+    nodes = [node(name, zone, **{GPU: 8}) for name, zone in (("a", "east"), ("b", "west"))]
+    return inventory([*nodes, hyper_node, *pods])
+
+
+def fill_pod_rules(stub):
+    """Holds with pod affinity, a topology spread, and a tier of HyperNodes."""
+    here, given = {"cluster_name": "pod-rules"}, pod_rules_cluster(of_app("db", "a"))
+    described = {"cluster": given.cluster, "details": given.details, "objects": given.objects}
+    stub.PutCluster(api.PutClusterRequest(**here, **described, kubernetes=given.kubernetes))
+    manifests = {
+        "affinity": deployment(name="cache", **beside("db")),
+        "spread": deployment(2, **spread(nodeTaintsPolicy="Honor")),
+        "tier": volcano(2, {"highestTierAllowed": 1}),
+    }
+    for name, manifest in manifests.items():
+        stub.Reserve(api.ReserveRequest(**here, reservation_id=name, kubernetes=text_of(manifest)))
+    return [stub.GetCluster(api.GetClusterRequest(**here))]
+
+
 def write(fill, folder, *args, data=None):
     folder.mkdir(parents=True)
     with (
@@ -249,7 +274,7 @@ async def write_restored(root, etcd, scratch):
 
 if __name__ == "__main__":
     fillers = {"": fill, "-kubernetes": fill_kubernetes, "-steps": fill_steps, "-rules": fill_rules}
-    fillers["-ties"] = fill_ties
+    fillers |= {"-ties": fill_ties, "-pod-rules": fill_pod_rules}
     for ending, filler in fillers.items():
         folder = Path(__file__).with_name("fixtures") / f"format-{FORMAT_VERSION}{ending}"
         if not folder.exists():

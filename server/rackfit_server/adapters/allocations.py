@@ -38,7 +38,7 @@ def read_allocation(message: pb.Allocation) -> Allocation:
         _shared(frozenset(requests.items())) if small else requests,
         namespace,
         _shared(frozenset(labels.items())) if small else labels,
-        tuple(_read_terms(message.anti_affinity, namespace)) if message.anti_affinity else (),
+        tuple(read_terms(message.anti_affinity, namespace)) if message.anti_affinity else (),
         message.priority,
         message.terminating,
         message.name,
@@ -51,17 +51,22 @@ def read_allocation(message: pb.Allocation) -> Allocation:
 
 def pod_of(pod_set: PodSet) -> pb.Allocation:
     """A replica as other pods' rules see it."""
-    pod = pb.Allocation(
-        namespace=pod_set.namespace, labels=pod_set.labels, priority=pod_set.priority
+    return pb.Allocation(
+        namespace=pod_set.namespace,
+        labels=pod_set.labels,
+        priority=pod_set.priority,
+        anti_affinity=map(term_of, pod_set.repels),
     )
-    for key, (labels, namespaces, namespace_labels) in pod_set.repels:
-        pod.anti_affinity.add(
-            topology_key=key,
-            selector=selector_of(labels),
-            namespaces=sorted(namespaces),
-            namespace_selector=None if namespace_labels is None else selector_of(namespace_labels),
-        )
-    return pod
+
+
+def term_of(term: PodTerm) -> pb.PodTerm:
+    labels, namespaces, namespace_labels = term.pods
+    return pb.PodTerm(
+        topology_key=term.key,
+        selector=selector_of(labels),
+        namespaces=sorted(namespaces),
+        namespace_selector=None if namespace_labels is None else selector_of(namespace_labels),
+    )
 
 
 @lru_cache(maxsize=8192)
@@ -70,7 +75,7 @@ def _shared(pairs: frozenset[tuple[str, T]]) -> Mapping[str, T]:
     return {intern(key): value for key, value in pairs}
 
 
-def _read_terms(messages: Iterable[pb.PodTerm], own: str) -> Iterable[PodTerm]:
+def read_terms(messages: Iterable[pb.PodTerm], own: str = "") -> Iterable[PodTerm]:
     for term in messages:
         if term.HasField("selector"):
             others = (

@@ -1,7 +1,7 @@
 """A placement as the Hold that a reservation stores, and a Hold as an allocation."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rackfit_common.free.cards import held_gpus, held_shares
 from rackfit_common.free.shares import Grant
@@ -12,15 +12,24 @@ from rackfit_proto.rackfit.v1.fit_pb2 import (
     Placement,
 )
 from rackfit_proto.rackfit.v1.reservation_pb2 import Hold, NodeRules, Tolerated
-from rackfit_server.adapters.allocations import pod_of, read_allocation, read_selector, selector_of
+from rackfit_server.adapters.allocations import (
+    pod_of,
+    read_allocation,
+    read_selector,
+    read_terms,
+    selector_of,
+    term_of,
+)
 from rackfit_server.model import traits
-from rackfit_server.model.constraints import Same, Sliced
-from rackfit_server.model.labels import Term
+from rackfit_server.model.constraints import Beside, Constraint, Same, Sliced, Spread
+from rackfit_server.model.labels import Pods, PodTerm, Term
 from rackfit_server.model.nodes import Allocation, Node
 from rackfit_server.model.rdma import units_on
 from rackfit_server.model.resources import CPU, DISK, MEMORY, PODS, RDMA, RDMA_AT
-from rackfit_server.model.rules import Labelled, Tolerating, Toleration
-from rackfit_server.model.topology import parts_of
+from rackfit_server.model.rules import Labelled, Rule, Tolerating, Toleration
+from rackfit_server.model.terms import Terms
+from rackfit_server.model.tiers import TIER, Tier, tree_of
+from rackfit_server.model.topology import HYPER_NODES, joined, level_of, parts_of
 from rackfit_server.model.workloads import PodSet
 
 _IN_AMOUNTS = (CPU, MEMORY, DISK, RDMA, PODS)
@@ -59,9 +68,9 @@ def hold_of(
     )
 
 
-def tolerated_by(pod_set: PodSet) -> Tolerated:
+def tolerated_by(rules: Sequence[Rule]) -> Tolerated:
     tolerated = Tolerated()
-    rule = next(each for each in reversed(pod_set.rules) if isinstance(each, Tolerating))
+    rule = next(each for each in reversed(rules) if isinstance(each, Tolerating))
     for key, value, effect, guards in rule.tolerations:
         if guards:
             tolerated.resources.append(guards)
@@ -79,27 +88,73 @@ def read_tolerated(tolerated: Tolerated) -> Tolerating:
     return Tolerating((*own, *(Toleration("", guards=each) for each in tolerated.resources)))
 
 
-def node_rules_of(pod_set: PodSet) -> NodeRules:
-    """Its rules about labels. Traits are left out, since its own pods may change them."""
+def node_rules_of(pod_set: PodSet, terms: Terms) -> NodeRules:
+    """Its rules about labels and pods. Traits are left out, since its own pods may change them."""
     kept = NodeRules(unscheduled=not pod_set.scheduled)
-    for tie in pod_set.constraints:
-        if isinstance(tie, Same | Sliced) and not any(map(traits.is_trait, parts_of(tie.key))):
-            added = kept.ties.add(labels=parts_of(tie.key), group=tie.group)
-            if isinstance(tie, Sliced):
-                added.slice_size, added.exclusive = tie.size, tie.exclusive
+    for each in pod_set.constraints:
+        match each:
+            case Same() | Sliced() if all(_lasts(part, terms) for part in parts_of(each.key)):
+                tie = kept.ties.add(labels=map(level_of, parts_of(each.key)), group=each.group)
+                if isinstance(each, Sliced):
+                    tie.slice_size, tie.exclusive = each.size, each.exclusive
+            case Beside():
+                kept.affinity.extend(map(term_of, each.terms))
+            case Spread(pods=Pods() as pods):
+                of_taints = any(isinstance(rule, Tolerating) for rule in each.among)
+                kept.spreads.add(
+                    term=term_of(PodTerm(each.key, pods)),
+                    max_skew=each.skew,
+                    min_domains=each.min_domains,
+                    among=[_rule_of(r.terms) for r in each.among if isinstance(r, Labelled)],
+                    tolerated=tolerated_by(each.among) if of_taints else None,
+                )
     for rule in pod_set.rules:
         if isinstance(rule, Labelled) and rule.code != REASON_CODE_FACT_UNKNOWN:
-            terms = list(map(_less_traits, rule.terms))
-            if all(terms) and any(each.key != traits.NAME for term in terms for each in term):
-                kept.rules.add(any_of=map(selector_of, terms))
+            any_of = list(map(_less_traits, rule.terms))
+            if all(any_of) and any(each.key != traits.NAME for term in any_of for each in term):
+                kept.rules.append(_rule_of(any_of))
     return kept
 
 
-def read_node_rules(kept: NodeRules) -> list[Labelled]:
+def read_rules(kept: Iterable[NodeRules.Rule]) -> list[Labelled]:
     return [
         Labelled(REASON_CODE_NODE_SELECTOR, "", tuple(map(read_selector, rule.any_of)))
-        for rule in kept.rules
+        for rule in kept
     ]
+
+
+def read_constraints(kept: NodeRules, terms: Terms) -> Iterator[Constraint]:
+    """With tiers as the cluster now has them. Anti-affinity is in a hold's `pod`."""
+    for tie in kept.ties:
+        parts = [_read_level(label, terms) for label in tie.labels]
+        # Above its highest tier, Volcano has one more that holds every node.
+        if parts := [p for p in parts if not isinstance(p, Tier) or p.number <= p.tree.top]:
+            same = Same(0, "", joined(*parts), tie.group)
+            yield Sliced(*same, tie.slice_size, tie.exclusive) if tie.slice_size else same
+    if kept.affinity:
+        yield Beside(0, "", tuple(read_terms(kept.affinity)))
+    for each in kept.spreads:
+        among: list[Rule] = [*read_rules(each.among)]
+        among += [read_tolerated(each.tolerated)] * each.HasField("tolerated")
+        for key, pods in read_terms([each.term]):
+            yield Spread(0, "", key, pods, each.max_skew, tuple(among), each.min_domains)
+
+
+def _rule_of(any_of: Iterable[Term]) -> NodeRules.Rule:
+    return NodeRules.Rule(any_of=map(selector_of, any_of))
+
+
+def _lasts(key: str, terms: Terms) -> bool:
+    """A tier of HyperNodes that the request brings cannot be worked out again."""
+    if isinstance(key, Tier):
+        return key == _read_level(key.level, terms)
+    return not traits.is_trait(key)
+
+
+def _read_level(label: str, terms: Terms) -> str:
+    """No node is in a tier that the cluster lacks."""
+    hyper_nodes = label.startswith(TIER) and terms.objects.get(HYPER_NODES)
+    return (hyper_nodes and tree_of(hyper_nodes).key(label)) or label
 
 
 def _less_traits(term: Term) -> Term:

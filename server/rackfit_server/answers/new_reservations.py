@@ -1,7 +1,6 @@
 """A request and its placement, as the reservation that is stored."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 from rackfit_common.errors import AlreadyExistsError, LimitError
 from rackfit_common.free.cards import cards_held
@@ -16,7 +15,6 @@ from rackfit_server.answers.asks import Ask
 from rackfit_server.fit.engine import Decision
 from rackfit_server.manifests.volumes.claims import hold_pools
 from rackfit_server.model.terms import LEASED_IPS
-from rackfit_server.model.workloads import PodSet
 from rackfit_server.state.holds.rehearsal import WIDE_HOLDS
 from rackfit_server.state.reservations import ClusterReservations
 from rackfit_server.work.turns import in_turns, next_turn
@@ -66,7 +64,7 @@ async def new_reservation(
         request_digest=group.digest,
         owner=broken.owner if broken else CALLER.get().name,
         namespaces=_namespaces(request, decision),
-        tolerated={each.unit: tolerated_by(each) for each in decision.pod_sets},
+        tolerated={each.unit: tolerated_by(each.rules) for each in decision.pod_sets},
     )
     now = reservations.clock.now()
     new.create_time.FromNanoseconds(now)
@@ -77,7 +75,7 @@ async def new_reservation(
     placements = {(each.unit_id, each.node): each for each in fit.placements}
     holds, earlier = [], Counter[tuple[int, str]]()
     nodes = {place: decision.supply.nodes[place] for _, place in placed}
-    rules, charged = _keep_node_rules(new, decision.pod_sets), set[tuple[str, str]]()
+    rules, charged = _keep_node_rules(new, decision), set[tuple[str, str]]()
     async for (which, place), replicas in in_turns(placed.items()):
         pod_set, node = decision.pod_sets[which], nodes[place]
         where = pod_set.unit, node.name
@@ -95,10 +93,11 @@ async def new_reservation(
     return new
 
 
-def _keep_node_rules(new: Reservation, pod_sets: Sequence[PodSet]) -> list[int]:
+def _keep_node_rules(new: Reservation, decision: Decision) -> list[int]:
     """Gives each pod set's number among them. Equal ones with no slices are kept once."""
     numbers, given = {(b"", 0): 0}, []
-    for place, rules in enumerate(map(node_rules_of, pod_sets)):
+    for place, pod_set in enumerate(decision.pod_sets):
+        rules = node_rules_of(pod_set, decision.supply.terms)
         key = rules.SerializeToString(), place * any(tie.slice_size for tie in rules.ties)
         if key not in numbers:
             numbers[key] = len(numbers)

@@ -106,7 +106,9 @@ class ClusterState:
         if edit.reservations:
             rehearsed, self.rehearsed = self.rehearsed, None
         lagging = self._shared_store and not self.pushed
-        held = self.reservations.apply(edit, before, self.nodes, self._terms, lagging, rehearsed)
+        held = self.reservations.apply(
+            edit, before, self.nodes, self._terms, self.supply, lagging, rehearsed
+        )
         reserved = self.reservations.reserved_nodes()
         changed = [*reserved, *edit.held_ahead] if ahead else [*before, *held.nodes]
         if rehearsed:

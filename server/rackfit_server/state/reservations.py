@@ -93,21 +93,24 @@ class ClusterReservations:
         before: Mapping[str, NodeEntry | None],
         nodes: Mapping[str, NodeEntry],
         terms: Terms,
+        old_supply: Supply,
         others_may_lag: bool,
         rehearsed: Rehearsal | None,
     ) -> Effects:
         """`before` has what each node that the edit changed used to be."""
         hold_index, steps = self._hold_index, self._steps
-        hold_index.nodes, steps.others_may_lag = nodes, others_may_lag
-        hold_index.rivals.namespace_labels = terms.namespace_labels
+        steps.others_may_lag = others_may_lag
         hold_index.effects = effects = Effects(whole=set(edit.reservations))
-        hold_index.note_nodes(before)
+        hold_index.note_nodes(before, nodes, terms, old_supply)
         seen = steps.note_claims(before, edit.nodes)
         hold_index.rehearsal = rehearsed
-        new_keys = {key for key, each in edit.reservations.items() if self._store(key, each)}
+        new_keys = {
+            key for key, each in edit.reservations.items() if self._store(key, each, old_supply)
+        }
         for key in new_keys if others_may_lag else ():
             steps.meet(self.holdings[key])
         hold_index.rehearsal = None
+        hold_index.census.note(before)
         for (key, name), stored in sorted(edit.progress.items()):
             if key in self.holdings:
                 steps.take_stored(self.holdings[key], name, stored)
@@ -184,7 +187,7 @@ class ClusterReservations:
         holding = self.holdings.get(key)
         return bool(holding and reservation and holding.is_restated_by(reservation))
 
-    def _store(self, key: str, reservation: Reservation | None) -> bool:
+    def _store(self, key: str, reservation: Reservation | None, supply: Supply) -> bool:
         """True if the reservation is a new one."""
         holding, restates = self.holdings.get(key), self._restates(key, reservation)
         if holding and not restates:
@@ -198,7 +201,7 @@ class ClusterReservations:
         if holding and restates:
             holding.restate(reservation)
         else:
-            holding = self._hold_index.add(reservation)
+            holding = self._hold_index.add(reservation, supply)
         self.stored[key] = reservation
         if holding.confirmed and restates:
             self._steps.confirming[key] = hold_ids_of(holding)

@@ -82,6 +82,12 @@ class _BrokenCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_BrokenCau
     """Required anti-affinity, the replicas' or a running pod's, keeps them off the
     node.
     """
+    BROKEN_CAUSE_UNACCOMPANIED: _BrokenCause.ValueType  # 7
+    """No pod that the replicas' required affinity asks for runs, or is held, in the
+    node's domain.
+    """
+    BROKEN_CAUSE_SKEWED: _BrokenCause.ValueType  # 8
+    """The replicas would take the node's domain past their spread's `maxSkew`."""
 
 class BrokenCause(_BrokenCause, metaclass=_BrokenCauseEnumTypeWrapper): ...
 
@@ -104,6 +110,12 @@ BROKEN_CAUSE_REPELLED: BrokenCause.ValueType  # 6
 """Required anti-affinity, the replicas' or a running pod's, keeps them off the
 node.
 """
+BROKEN_CAUSE_UNACCOMPANIED: BrokenCause.ValueType  # 7
+"""No pod that the replicas' required affinity asks for runs, or is held, in the
+node's domain.
+"""
+BROKEN_CAUSE_SKEWED: BrokenCause.ValueType  # 8
+"""The replicas would take the node's domain past their spread's `maxSkew`."""
 Global___BrokenCause: _TypeAlias = BrokenCause  # noqa: Y015
 
 @_typing.final
@@ -288,7 +300,9 @@ class NodeRules(_message.Message):
         exclusive: _builtins.str
         """If set, no two slices that have this name and these labels share a domain."""
         @_builtins.property
-        def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """Volcano's tiers go by "HyperNode tier " and a number or a name."""
+
         def __init__(
             self,
             *,
@@ -303,9 +317,49 @@ class NodeRules(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class Spread(_message.Message):
+        """A topology spread constraint that is DoNotSchedule."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        TERM_FIELD_NUMBER: _builtins.int
+        MAX_SKEW_FIELD_NUMBER: _builtins.int
+        MIN_DOMAINS_FIELD_NUMBER: _builtins.int
+        AMONG_FIELD_NUMBER: _builtins.int
+        TOLERATED_FIELD_NUMBER: _builtins.int
+        max_skew: _builtins.int
+        min_domains: _builtins.int
+        @_builtins.property
+        def term(self) -> _cluster_pb2.PodTerm: ...
+        @_builtins.property
+        def among(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeRules.Rule]:
+            """Only the nodes that pass these count."""
+
+        @_builtins.property
+        def tolerated(self) -> Global___Tolerated:
+            """If present, only the nodes whose taints it tolerates count."""
+
+        def __init__(
+            self,
+            *,
+            term: _cluster_pb2.PodTerm | None = ...,
+            max_skew: _builtins.int = ...,
+            min_domains: _builtins.int = ...,
+            among: _abc.Iterable[Global___NodeRules.Rule] | None = ...,
+            tolerated: Global___Tolerated | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["term", b"term", "tolerated", b"tolerated"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["among", b"among", "max_skew", b"max_skew", "min_domains", b"min_domains", "term", b"term", "tolerated", b"tolerated"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     RULES_FIELD_NUMBER: _builtins.int
     TIES_FIELD_NUMBER: _builtins.int
     UNSCHEDULED_FIELD_NUMBER: _builtins.int
+    AFFINITY_FIELD_NUMBER: _builtins.int
+    SPREADS_FIELD_NUMBER: _builtins.int
     unscheduled: _builtins.bool
     """The replicas were placed without regard to running pods' anti-affinity, as
     those that name their node are.
@@ -314,16 +368,24 @@ class NodeRules(_message.Message):
     def rules(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeRules.Rule]: ...
     @_builtins.property
     def ties(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeRules.Tie]: ...
+    @_builtins.property
+    def affinity(self) -> _containers.RepeatedCompositeFieldContainer[_cluster_pb2.PodTerm]:
+        """The terms of the replicas' required pod affinity."""
+
+    @_builtins.property
+    def spreads(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeRules.Spread]: ...
     def __init__(
         self,
         *,
         rules: _abc.Iterable[Global___NodeRules.Rule] | None = ...,
         ties: _abc.Iterable[Global___NodeRules.Tie] | None = ...,
         unscheduled: _builtins.bool = ...,
+        affinity: _abc.Iterable[_cluster_pb2.PodTerm] | None = ...,
+        spreads: _abc.Iterable[Global___NodeRules.Spread] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["rules", b"rules", "ties", b"ties", "unscheduled", b"unscheduled"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["affinity", b"affinity", "rules", b"rules", "spreads", b"spreads", "ties", b"ties", "unscheduled", b"unscheduled"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -475,7 +537,8 @@ class Hold(_message.Message):
     def shares(self) -> _containers.RepeatedCompositeFieldContainer[_cluster_pb2.DeviceShare]:
         """As in the placement. They are not part of `each`. Those of `replicas`
         replicas are still held: the last whose cards still have the room. Their
-        memory shrinks where pods have taken over only part of it.
+        memory shrinks where pods have taken over only part of it. While other pods
+        have a share's device, it and `device_ids` name the equal one that is held.
         """
 
     def __init__(

@@ -5,8 +5,8 @@ handover    a step: a pod that claims the reservation takes over what it request
 rises       a step: the node of a confirmed hold reports the use
 shares      holds of parts of devices: whether those, or equal ones, have the room
 node_holds  one node: what all holds leave of it, and which have lost their room
-rivals      running pods that anti-affinity keeps a hold's replicas from
-domains     whether replicas that must share a domain still do
+tallies     constraints between pods, or between nodes, judged from counts by domain
+census      which pods and holds each of those counts
 cards       a hold's cards, where they turn up under another node's name
 index       all of them, by id and by node, with their totals
 steps       takes each step, whether a source shows it or the store hands it back

@@ -3,8 +3,6 @@
 import math
 from bisect import bisect_left
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from itertools import filterfalse
@@ -15,11 +13,12 @@ from rackfit_proto.rackfit.store.v1.records_pb2 import Progress
 from rackfit_proto.rackfit.v1 import reservation_pb2 as pb
 from rackfit_proto.rackfit.v1.cluster_pb2 import Claim
 from rackfit_proto.rackfit.v1.reservation_pb2 import BrokenCause, Hold, NodeRules, Reservation
-from rackfit_server.adapters.holds import read_node_rules, read_pod, read_tolerated
+from rackfit_server.adapters.holds import read_pod, read_rules, read_tolerated
+from rackfit_server.model.labels import NOT_IN, Requirement
 from rackfit_server.model.nodes import Allocation, Node
 from rackfit_server.model.resources import PODS
-from rackfit_server.model.rules import Labelled, Tolerating
-from rackfit_server.state.edits import NodeEntry
+from rackfit_server.model.rules import Tolerating
+from rackfit_server.model.tiers import TIER
 from rackfit_server.state.holds.sizes import (
     Sizes,
     capacities_of,
@@ -32,22 +31,35 @@ from rackfit_server.words import listed
 
 Breakage = tuple[BrokenCause.ValueType, str]
 """A cause, and the same in words."""
-Domain = tuple[str, ...] | None
-"""A node's values of some labels. None if it lacks one, or has left."""
 
+_NO_RULES = NodeRules()
 _POD_ORDER = attrgetter("unit_id", "pod")
 
 
-@dataclass
 class Replica:
-    """What the replicas of some holds have in common."""
+    """What the replicas of some of a reservation's holds have in common."""
 
-    pod: Allocation
-    node_rules: int
-    scheduled: bool
-    holds: list[int] = field(default_factory=list)
-    domains: dict[tuple[str, ...], dict[Domain, list[int]]] = field(default_factory=dict)
-    """Those holds, for some labels. It is emptied when their nodes' labels change."""
+    def __init__(self, key: str, made: int, pod: Allocation, rules: NodeRules) -> None:
+        self.key, self.made, self.pod, self.rules = key, made, pod, rules
+        self.scheduled = not rules.unscheduled
+        self.holds: list[int] = []
+        self.labelled = read_rules(rules.rules)
+        against = {each for term in pod.repels for each in term.pods.labels}
+        self.stand_ins = tuple(
+            (key, value)
+            for key, value in sorted(pod.labels.items())
+            if value.startswith("new-") or Requirement(key, NOT_IN, frozenset([value])) in against
+        )
+        """The labels for which its pods may have other values.
+
+        They stand for a hash or a uid, or name its group where any group may take the hold.
+        """
+        self.turns_on_objects = (
+            any(term.pods.namespace_labels for term in pod.repels)
+            or any(term.namespace_selector.requirements for term in rules.affinity)
+            or any(label.startswith(TIER) for tie in rules.ties for label in tie.labels)
+        )
+        """Whether its constraints read namespaces' labels, or HyperNodes."""
 
 
 def pod_step(unit_id: int, pod: str) -> str:
@@ -78,8 +90,6 @@ class Holding:
         self.waiting = len(stored.holds)
         """The holds that have replicas left."""
         self.broken: dict[int, Breakage] = {}
-        self.barred_afar: dict[int, Breakage] = {}
-        """The holds that other nodes, or the pods on those, keep from starting."""
         self.first_seen_use: dict[int, pb.Use] = {}
         """Stands in for `used_before`, which the first release did not store."""
         self._taken: dict[int, Counter[str]] = {}
@@ -125,13 +135,12 @@ class Holding:
 
     def barred(self, index: int, node: Node) -> Breakage | None:
         """What keeps a hold's replicas off the node. The first release stored no rules."""
-        hold = self.stored.holds[index]
-        for rule in self._node_rules[hold.node_rules - 1] if hold.node_rules else ():
+        for rule in self.replica_of[index].labelled:
             if not rule.allows(node):
                 keys = listed(sorted({each.key for term in rule.terms for each in term}))
                 cause = f"node {node.name} no longer meets its rule on {keys}"
                 return pb.BROKEN_CAUSE_RELABELLED, cause
-        tolerating = self._tolerating.get(hold.unit_id) if node.taints else None
+        tolerating = self._tolerating.get(self.stored.holds[index].unit_id) if node.taints else None
         if tolerating is None or tolerating.allows(node):
             return None
         taint = next(filterfalse(tolerating.covers, node.taints))
@@ -142,27 +151,13 @@ class Holding:
         hold = self.stored.holds[index]
         pod = hold.pod.SerializeToString(deterministic=True) if hold.HasField("pod") else b""
         if (key := (hold.node_rules, pod)) not in self._replicas:
-            scheduled = not self._rules(hold.node_rules).unscheduled
-            self._replicas[key] = Replica(read_pod(hold), hold.node_rules, scheduled)
+            number = hold.node_rules
+            rules = clone(self.stored.node_rules[number - 1]) if number else _NO_RULES
+            self._replicas[key] = Replica(self.key, self.made, read_pod(hold), rules)
         self.replica_of.append(self._replicas[key])
         self._replicas[key].holds.append(index)
         for card in () if hold.shared_ids else hold.device_ids:
             self.by_card.setdefault(card, []).append(index)
-
-    def rules_of(self, replica: Replica) -> NodeRules:
-        return self._rules(replica.node_rules)
-
-    def by_domain(
-        self, replica: Replica, labels: tuple[str, ...], nodes: Mapping[str, NodeEntry]
-    ) -> dict[Domain, list[int]]:
-        if labels not in replica.domains:
-            found, holds = defaultdict[Domain, list[int]](list), self.stored.holds
-            for index in replica.holds:
-                has = entry.supply.labels if (entry := nodes.get(holds[index].node)) else {}
-                values = tuple([has[label] for label in labels if label in has])
-                found[values if len(values) == len(labels) else None].append(index)
-            replica.domains[labels] = found
-        return replica.domains[labels]
 
     def on_node(self, unit_id: int, node: str) -> list[int]:
         return self._places.get((unit_id, node), [])
@@ -230,18 +225,11 @@ class Holding:
             own = self._own()
             own.state, own.broken_cause = state, cause
 
-    def _rules(self, number: int) -> NodeRules:
-        return self.stored.node_rules[number - 1] if number else NodeRules()
-
     def _own(self) -> Reservation:
         if self.current is self.stored:
             self.current = clone(self.stored)
             self.current.ended_claims.sort(key=_POD_ORDER)
         return self.current
-
-    @cached_property
-    def _node_rules(self) -> list[list[Labelled]]:
-        return list(map(read_node_rules, self.stored.node_rules))
 
     @cached_property
     def _tolerating(self) -> dict[int, Tolerating]:

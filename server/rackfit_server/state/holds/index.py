@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 
 from rackfit_proto.rackfit.v1 import reservation_pb2 as pb
 from rackfit_proto.rackfit.v1.reservation_pb2 import Reservation
+from rackfit_server.fit.supply.supply import Supply
 from rackfit_server.model.nodes import Node
+from rackfit_server.model.terms import Terms
 from rackfit_server.state.edits import NodeEntry
 from rackfit_server.state.holds.cards import Cards
-from rackfit_server.state.holds.domains import split_holds
+from rackfit_server.state.holds.census import Census
 from rackfit_server.state.holds.holding import Breakage, Holding, rise_step
 from rackfit_server.state.holds.node_holds import HoldId, NodeHolds, hold_ids_of
 from rackfit_server.state.holds.rehearsal import Rehearsal
-from rackfit_server.state.holds.rivals import Rivals
 from rackfit_server.state.holds.totals import Totals
 
 Part = tuple[str, int | str]
@@ -38,7 +39,7 @@ class HoldIndex:
         self.by_node: dict[str, NodeHolds] = {}
         self.totals = Totals()
         self.cards = Cards()
-        self.rivals = Rivals()
+        self.census = Census(self.holdings)
         self.effects = Effects()
         self.nodes: Mapping[str, NodeEntry] = {}
         self.rehearsal: Rehearsal | None = None
@@ -46,10 +47,8 @@ class HoldIndex:
         """The second node that a hold counts on, since its cards are there."""
         self._unjudged: set[str] = set()
         """The nodes that have changed, or whose holds have."""
-        self._unsurveyed: set[str] = set()
-        """The reservations in whose domains something has changed."""
 
-    def add(self, reservation: Reservation) -> Holding:
+    def add(self, reservation: Reservation, supply: Supply) -> Holding:
         rehearsed = self.rehearsal and self.rehearsal.making(reservation)
         holding = self.holdings[reservation.reservation_id] = rehearsed or Holding(reservation)
         for index in range(len(holding.replica_of), len(reservation.holds)):
@@ -60,13 +59,12 @@ class HoldIndex:
         moved = self.rehearsal and self.rehearsal.cards_version != self.cards.version
         for hold_id in hold_ids_of(holding) if moved else self.unrehearsed(holding):
             self._find_twin(hold_id)
-        self.rivals.track(holding, self.nodes, held=True)
-        self._unsurveyed.add(holding.key)
+        self.census.track(holding, supply)
         return holding
 
     def remove(self, key: str) -> None:
         holding = self.holdings.pop(key)
-        self.rivals.track(holding, self.nodes, held=False)
+        self.census.forget(holding)
         for hold_id in self._count(holding, -1):
             self._take_off(hold_id, holding.stored.holds[hold_id.index].node)
         self.cards.track(holding, held=False)
@@ -78,16 +76,22 @@ class HoldIndex:
         twins = (self._twins[hold_id] for hold_id in hold_ids_of(holding) if hold_id in self._twins)
         return {*(hold.node for hold in holding.stored.holds), *twins}
 
-    def note_nodes(self, before: Mapping[str, NodeEntry | None]) -> None:
-        held = before.keys() & self.by_node.keys()
-        self._unjudged |= held
-        for name in before if self.rivals.follows(len(before) > len(self.nodes) // 2) else held:
-            old, new = (each and each.supply for each in (before[name], self.nodes.get(name)))
-            self._unsurveyed |= self.rivals.note(old, new)
-            if name in held and (old and old.labels) != (new and new.labels):
+    def note_nodes(
+        self,
+        before: Mapping[str, NodeEntry | None],
+        nodes: Mapping[str, NodeEntry],
+        terms: Terms,
+        old_supply: Supply,
+    ) -> None:
+        self.nodes = self.census.nodes = nodes
+        for holding in self.census.take_terms(terms, old_supply):
+            for hold_id in hold_ids_of(holding, holding.broken):
+                self._rejudge(hold_id)
+        for name in before.keys() & self.by_node.keys():
+            self._unjudged.add(name)
+            if self.census.is_relabelled(name, before[name]):
                 for hold_id in self.by_node[name].holds:
-                    self.holdings[hold_id.key].replica_of[hold_id.index].domains.clear()
-                    self._unsurveyed.add(hold_id.key)
+                    self.census.seat(self.holdings[hold_id.key], hold_id.index)
         for hold_id in self.cards.note(before, self.nodes):
             self._find_twin(hold_id)
 
@@ -114,6 +118,7 @@ class HoldIndex:
         name, hold_id = holding.show(index).node, HoldId(holding.made, holding.key, index)
         self.totals.count_hold(holding, index, 1)
         self.totals.count_shared(holding, 1)
+        self.census.seat(holding, index)
         for each in filter(None, (name, self._twins.get(hold_id))):
             self._put_on(hold_id, each)
         if rise_step(index) in holding.steps:
@@ -122,9 +127,8 @@ class HoldIndex:
 
     def judge(self) -> None:
         """Work out which holds are broken, wherever that may have changed."""
-        while self._unsurveyed:
-            if holding := self.holdings.get(self._unsurveyed.pop()):
-                self._survey(holding)
+        for replica, index in self.census.judge():
+            self._rejudge(HoldId(replica.made, replica.key, index))
         unjudged, self._unjudged = self._unjudged, set()
         for name in unjudged & self.by_node.keys():
             entry = self.nodes.get(name)
@@ -138,22 +142,15 @@ class HoldIndex:
                     self.effects.parts.add((hold_id.key, hold_id.index))
 
     def barred(self, holding: Holding, index: int, node: Node) -> Breakage | None:
-        return (
-            holding.barred(index, node)
-            or self.rivals.on_node(holding.key, holding.replica_of[index], node)
-            or holding.barred_afar.get(index)
-        )
+        replica = holding.replica_of[index]
+        return holding.barred(index, node) or self.census.barred(replica, index, node)
 
     def _barred(self, hold_id: HoldId, node: Node) -> Breakage | None:
         return self.barred(self.holdings[hold_id.key], hold_id.index, node)
 
-    def _survey(self, holding: Holding) -> None:
-        now = self.rivals.in_domains(holding, self.nodes) | split_holds(holding, self.nodes)
-        changed = {index for index, _ in now.items() ^ holding.barred_afar.items()}
-        holding.barred_afar = now
-        for hold_id in hold_ids_of(holding, changed):
-            self._unjudged.add(name := holding.stored.holds[hold_id.index].node)
-            self.by_node[name].rejudge(hold_id)
+    def _rejudge(self, hold_id: HoldId) -> None:
+        self._unjudged.add(name := self.holdings[hold_id.key].stored.holds[hold_id.index].node)
+        self.by_node[name].rejudge(hold_id)
 
     def _count(self, holding: Holding, sign: int) -> Iterable[HoldId]:
         """Gives the holds that no rehearsal has seen to."""

@@ -1,7 +1,9 @@
 """What all of a cluster's reservations hold together."""
 
 from collections import Counter
+from collections.abc import Hashable
 from operator import add
+from typing import Any
 
 from rackfit_common.free.amounts import held_amounts
 from rackfit_common.free.cards import cards_held
@@ -24,8 +26,8 @@ class Totals:
             each = holding.stored.holds[index].each
             _move(self.taken_over, sign, Hold(each=each, replicas=hold.handed_over))
         for name, size in hold.pool_bytes.items():
-            _add(self.in_pools, name, sign * size * hold.replicas)
-        _add(self.gpus_by_owner, holding.stored.owner, sign * cards_held(hold))
+            add_to(self.in_pools, name, sign * size * hold.replicas)
+        add_to(self.gpus_by_owner, holding.stored.owner, sign * cards_held(hold))
 
     def add(self, other: "Totals") -> None:
         for own, more in (self.on_nodes, other.on_nodes), (self.taken_over, other.taken_over):
@@ -35,12 +37,12 @@ class Totals:
             (self.gpus_by_owner, other.gpus_by_owner),
         ):
             for name, amount in others.items():
-                _add(counter, name, amount)
+                add_to(counter, name, amount)
 
     def count_shared(self, holding: Holding, sign: int) -> None:
         """What it holds until its last replica has started."""
         if holding.waiting:
-            _add(self.in_pools, LEASED_IPS, sign * holding.stored.leased_ips)
+            add_to(self.in_pools, LEASED_IPS, sign * holding.stored.leased_ips)
 
 
 def _move(totals: list[int], sign: int, hold: Hold) -> None:
@@ -48,8 +50,9 @@ def _move(totals: list[int], sign: int, hold: Hold) -> None:
         totals[place] += sign * amount
 
 
-def _add(counter: Counter[str], name: str, more: int) -> None:
-    if more:
-        counter[name] += more
-        if not counter[name]:
-            del counter[name]
+def add_to(counter: Counter[Any], key: Hashable, more: int) -> None:
+    """It keeps no zeros."""
+    if total := counter.get(key, 0) + more:
+        counter[key] = total
+    elif more:
+        del counter[key]

@@ -85,6 +85,7 @@ __all__ = (
     "NodePool",
     "NodeRules",
     "NodeRulesRule",
+    "NodeRulesSpread",
     "NodeRulesTie",
     "ObjectName",
     "OutOfService",
@@ -198,6 +199,17 @@ class BrokenCause(betterproto2.Enum):
     node.
     """
 
+    UNACCOMPANIED = 7
+    """
+    No pod that the replicas' required affinity asks for runs, or is held, in the
+    node's domain.
+    """
+
+    SKEWED = 8
+    """
+    The replicas would take the node's domain past their spread's `maxSkew`.
+    """
+
     @classmethod
     def betterproto_value_to_renamed_proto_names(cls) -> dict[int, str]:
         return {
@@ -208,6 +220,8 @@ class BrokenCause(betterproto2.Enum):
             4: "BROKEN_CAUSE_TAINTED",
             5: "BROKEN_CAUSE_RELABELLED",
             6: "BROKEN_CAUSE_REPELLED",
+            7: "BROKEN_CAUSE_UNACCOMPANIED",
+            8: "BROKEN_CAUSE_SKEWED",
         }
 
     @classmethod
@@ -220,6 +234,8 @@ class BrokenCause(betterproto2.Enum):
             "BROKEN_CAUSE_TAINTED": 4,
             "BROKEN_CAUSE_RELABELLED": 5,
             "BROKEN_CAUSE_REPELLED": 6,
+            "BROKEN_CAUSE_UNACCOMPANIED": 7,
+            "BROKEN_CAUSE_SKEWED": 8,
         }
 
 
@@ -3252,7 +3268,8 @@ class Hold(betterproto2.Message):
     """
     As in the placement. They are not part of `each`. Those of `replicas`
     replicas are still held: the last whose cards still have the room. Their
-    memory shrinks where pods have taken over only part of it.
+    memory shrinks where pods have taken over only part of it. While other pods
+    have a share's device, it and `device_ids` name the equal one that is held.
     """
 
 
@@ -3924,6 +3941,15 @@ class NodeRules(betterproto2.Message):
     those that name their node are.
     """
 
+    affinity: "list[PodTerm]" = betterproto2.field(4, betterproto2.TYPE_MESSAGE, repeated=True)
+    """
+    The terms of the replicas' required pod affinity.
+    """
+
+    spreads: "list[NodeRulesSpread]" = betterproto2.field(
+        5, betterproto2.TYPE_MESSAGE, repeated=True
+    )
+
 
 default_message_pool.register_message("rackfit.v1", "NodeRules", NodeRules)
 
@@ -3940,12 +3966,41 @@ default_message_pool.register_message("rackfit.v1", "NodeRules.Rule", NodeRulesR
 
 
 @dataclass(eq=False, repr=False)
+class NodeRulesSpread(betterproto2.Message):
+    """
+    A topology spread constraint that is DoNotSchedule.
+    """
+
+    term: "PodTerm | None" = betterproto2.field(1, betterproto2.TYPE_MESSAGE, optional=True)
+
+    max_skew: "int" = betterproto2.field(2, betterproto2.TYPE_UINT32)
+
+    min_domains: "int" = betterproto2.field(3, betterproto2.TYPE_UINT32)
+
+    among: "list[NodeRulesRule]" = betterproto2.field(4, betterproto2.TYPE_MESSAGE, repeated=True)
+    """
+    Only the nodes that pass these count.
+    """
+
+    tolerated: "Tolerated | None" = betterproto2.field(5, betterproto2.TYPE_MESSAGE, optional=True)
+    """
+    If present, only the nodes whose taints it tolerates count.
+    """
+
+
+default_message_pool.register_message("rackfit.v1", "NodeRules.Spread", NodeRulesSpread)
+
+
+@dataclass(eq=False, repr=False)
 class NodeRulesTie(betterproto2.Message):
     """
     Replicas that must share a domain: the nodes with one value of each label.
     """
 
     labels: "list[str]" = betterproto2.field(1, betterproto2.TYPE_STRING, repeated=True)
+    """
+    Volcano's tiers go by "HyperNode tier " and a number or a name.
+    """
 
     group: "str" = betterproto2.field(2, betterproto2.TYPE_STRING)
     """
