@@ -1,6 +1,7 @@
 """The exception tree. The server raises these too, so each stands for one gRPC status code."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import ClassVar, NamedTuple, Self
 
 
@@ -37,6 +38,15 @@ class InvalidRequestError(RackfitError, ValueError):
     def of(cls, violations: Sequence[Violation]) -> Self:
         """The error for several faults, one to a line."""
         return cls("\n".join(f"{field}: {cause}" for field, cause in violations), violations)
+
+
+@contextmanager
+def faults_at(place: str) -> Iterator[None]:
+    """Put the place before the words of an InvalidRequestError."""
+    try:
+        yield
+    except InvalidRequestError as error:
+        raise InvalidRequestError.at(place, str(error)) from None
 
 
 class NotFoundError(RackfitError, LookupError):

@@ -80,8 +80,11 @@ class _Reader:
             return _from_status(status_pb2.Status(cluster=cluster))
         if "cluster" in top:
             return self._put(document, inner)
+        if folded(top.get("inventory")).keys() & _STATUS_PAGE_KEYS:
+            return from_status_page(top["inventory"], "inventory")
         if "inventory" in top:
-            return self._provider_cluster(document, top["inventory"])
+            cluster = self._message(status_pb2.ClusterStatus, document)
+            return _from_status(status_pb2.Status(cluster=cluster))
         if "available" in top:
             return from_status_page(document)
         if "totalallocatable" in top or _counts_only(top.get("nodes")):
@@ -98,12 +101,6 @@ class _Reader:
         nodes = [self._message(Node, item, n) for n, item in enumerate(values.items(items))]
         one_node = len({node.name for node in nodes}) == 1
         return Inventory(Cluster(nodes=nodes[-1:] if one_node else nodes))
-
-    def _provider_cluster(self, document: Any, inventory: Any) -> Inventory:
-        if folded(inventory).keys() & _STATUS_PAGE_KEYS:
-            return from_status_page(inventory, "inventory")
-        cluster = self._message(status_pb2.ClusterStatus, document)
-        return _from_status(status_pb2.Status(cluster=cluster))
 
     def _put(self, document: Any, cluster: dict[str, Any]) -> Inventory:
         try:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from rackfit_common import limits
-from rackfit_common.errors import InvalidRequestError
+from rackfit_common.errors import InvalidRequestError, faults_at
 from rackfit_common.reading.documents import parse_documents
 from rackfit_common.snapshot import object_name
 from rackfit_proto.rackfit.v1.cluster_pb2 import ClusterObject
@@ -123,14 +123,12 @@ def _read(kind: Kind, json: str, path: str) -> tuple[str, str]:
         if (kept := _kept(msgspec.json.decode(json, type=kind)))[1] == json:
             return kept
     documents = parse_documents(json, path)
-    try:
+    with faults_at(path):
         if len(documents) != 1:
             raise InvalidRequestError("give one object")
         if kind_of(documents[0]).lower() not in ("", kind.__name__.lower()):
             raise InvalidRequestError(f"its kind is not {kind.__name__}")
         return _kept(read_loosely(documents[0], kind))
-    except InvalidRequestError as error:
-        raise InvalidRequestError.at(path, str(error)) from None
 
 
 def _kept(item: Object) -> tuple[str, str]:

@@ -71,25 +71,20 @@ def _containers_requests(spec: PodSpec, status: PodStatus) -> list[dict[str, Exa
         each.type == "PodResizePending" and each.reason.lower() == "infeasible"
         for each in status.conditions
     )
-    return [
-        *(
-            _requests(each, statuses.get(each.name) if is_sidecar(each) else None, infeasible)
-            for each in spec.init_containers
-        ),
-        *(_requests(each, statuses.get(each.name), infeasible) for each in spec.containers),
-    ]
+    # Other init containers have ended by the time that a pod can be resized.
+    inits = [statuses.get(each.name) if is_sidecar(each) else None for each in spec.init_containers]
+    own = [*inits, *(statuses.get(each.name) for each in spec.containers)]
+    return [_requests(*pair, infeasible) for pair in zip(spec.all_containers, own, strict=True)]
 
 
 def _requests(
     container: Container, status: ContainerStatus | None, infeasible: bool
 ) -> dict[str, Exact]:
-    requests: dict[str, Exact] = {}
-    resizable = status and status.resources
-    if not (resizable and infeasible):
-        requests = amounts(container.resources.asked)
-    if status and status.resources:
-        _raise_to(requests, amounts(status.resources.requests))
-        _raise_to(requests, amounts(status.allocated_resources))
+    if not (status and status.resources):
+        return amounts(container.resources.asked)
+    requests = {} if infeasible else amounts(container.resources.asked)
+    _raise_to(requests, amounts(status.resources.requests))
+    _raise_to(requests, amounts(status.allocated_resources))
     return requests
 
 

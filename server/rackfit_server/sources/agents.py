@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
+from rackfit_common.copies import clone
 from rackfit_common.errors import InvalidRequestError
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import Cluster, Node
 from rackfit_proto.rackfit.v1.cluster_pb2 import OUT_OF_SERVICE_CAUSE_STALE, NodeDetail
@@ -72,14 +73,13 @@ def _checked(node: Node, detail: NodeDetail | None, now: float) -> _Report:
     if detail is not None and detail.node not in ("", node.name):
         raise InvalidRequestError.at("detail.node", "must be empty or the same as node.name")
     cluster = Cluster(nodes=[node])
-    details = [_copy_for(node, detail)] if detail and detail.ByteSize() else []
-    check_inventory(Inventory(cluster, details))
-    return _Report(cluster.nodes[0], next(iter(details), None), now)
+    detail = _copy_for(node, detail) if detail and detail.ByteSize() else None
+    check_inventory(Inventory(cluster, [detail] if detail else []))
+    return _Report(cluster.nodes[0], detail, now)
 
 
 def _copy_for(node: Node, detail: NodeDetail | None) -> NodeDetail:
-    copy = NodeDetail()
-    copy.CopyFrom(detail or copy)
+    copy = clone(detail or NodeDetail())
     copy.node = node.name
     return copy
 

@@ -1,6 +1,7 @@
 """Rook's Ceph clusters and their pools."""
 
 from rackfit_server.kubernetes.objects.meta import Count, Object, Part
+from rackfit_server.kubernetes.objects.pods import Named
 
 
 class RawCapacity(Part, frozen=True):
@@ -12,12 +13,8 @@ class CephHealth(Part, frozen=True):
     capacity: RawCapacity = RawCapacity()
 
 
-class DiskClass(Part, frozen=True):
-    name: str = ""
-
-
 class Disks(Part, frozen=True):
-    device_classes: tuple[DiskClass, ...] = ()
+    device_classes: tuple[Named, ...] = ()
 
 
 class CephStatus(Part, frozen=True):

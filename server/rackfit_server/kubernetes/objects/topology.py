@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from rackfit_server.kubernetes.objects.meta import Count, Object, Part, Selector, one_of
+from rackfit_server.kubernetes.objects.pods import Named
 
 
 class Level(Part, frozen=True):
@@ -30,16 +31,12 @@ class KaiTopology(Topology, frozen=True):
     path = "apis/kai.scheduler/v1alpha1/topologies"
 
 
-class ExactMatch(Part, frozen=True):
-    name: str = ""
-
-
 class RegexMatch(Part, frozen=True):
     pattern: str = ""
 
 
 class MemberSelector(Part, frozen=True):
-    exact_match: ExactMatch = ExactMatch()
+    exact_match: Named = Named()
     regex_match: RegexMatch = RegexMatch()
     label_match: Selector | None = None
 

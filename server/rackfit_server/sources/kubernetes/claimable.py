@@ -9,12 +9,12 @@ from rackfit_common import limits
 from rackfit_common.free.amounts import usage
 from rackfit_common.quantities import MAX_AMOUNT
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import GPU, ResourcePair
-from rackfit_proto.rackfit.v1.cluster_pb2 import ClaimableDevice, Device, NodeDetail
+from rackfit_proto.rackfit.v1.cluster_pb2 import Device, NodeDetail
 from rackfit_server.hardware.gpu_models import gpu_from_product
 from rackfit_server.kubernetes.amounts import amount
 from rackfit_server.kubernetes.devices import Description
 from rackfit_server.model.claimable import BY_CLAIM
-from rackfit_server.sources.kubernetes.slices import NodeStock, Offered
+from rackfit_server.sources.kubernetes.slices import NodeStock
 
 _GPU_DRIVER = re.compile(r"gpu\.([a-z0-9-]+)\.[a-z.]+")
 _CARD_TYPES = ("", "gpu", "amdgpu", "mig")
@@ -24,7 +24,7 @@ _MIB = 2**20
 
 
 class SliceCard(NamedTuple):
-    offered: Offered
+    claimable_id: str
     device: Device
     """With its id, its model, and whether it is in use or tainted."""
 
@@ -35,7 +35,7 @@ def is_gpu_driver(driver: str) -> bool:
 
 def cards_of(stock: NodeStock) -> list[SliceCard]:
     """Slices of a card that are made on demand overlap it, and so are no cards of their own."""
-    in_use = [each.description for each in stock.devices if each.in_use]
+    in_use = [each.description for each in stock.devices if each.listed.in_use]
     # A card may be listed again for passthrough, under the same UUID.
     taken = {each.text(key) for each in in_use for key in ("uuid", "parentUUID")} - {""}
     cards: dict[str, SliceCard] = {}
@@ -44,11 +44,11 @@ def cards_of(stock: NodeStock) -> list[SliceCard]:
         sort, uuid = about.text("type"), about.text("uuid")
         if driver and sort in _CARD_TYPES and not (sort == "mig" and each.consumes):
             device = _model(about, driver[1])
-            device.id = uuid if uuid and uuid not in cards else each.id
+            device.id = uuid if uuid and uuid not in cards else each.listed.id
             starved = any(n > stock.counters.get(name, 0) for name, n in each.consumes.items())
-            device.used_slots = int(each.in_use or starved or device.id in taken)
+            device.used_slots = int(each.listed.in_use or starved or device.id in taken)
             device.unhealthy = bool(about.taints)
-            cards[device.id] = SliceCard(each, device)
+            cards[device.id] = SliceCard(each.listed.id, device)
     return list(cards.values())
 
 
@@ -61,18 +61,19 @@ def write_stock(
         _add(gpu.quantity, allocated=sum(card.device.used_slots for card in cards))
         cards = []
     card_ids = _pair(gpu, detail, cards)
-    own = [card for card in cards if card.offered.id not in card_ids]
+    own = [card for card in cards if card.claimable_id not in card_ids]
     listed = [*detail.devices, *(card.device for card in own)]
     kinds = {device.info.SerializeToString() for device in listed}
     few = len(listed) <= limits.DEVICES_PER_NODE and len(kinds) <= limits.GPU_KINDS_PER_NODE
-    for offered, device in own if lists_own and few else ():
+    for claimable_id, device in own if lists_own and few else ():
         detail.devices.append(device)
-        detail.devices[-1].resource_name, card_ids[offered.id] = BY_CLAIM, device.id
+        detail.devices[-1].resource_name, card_ids[claimable_id] = BY_CLAIM, device.id
         gpu.info.append(device.info)
         offers = int(not device.unhealthy)
         _add(gpu.quantity, 1, offers, offers * device.used_slots)
     for each in stock.devices:
-        detail.claimable.append(_claimable(each, card_ids.get(each.id, "")))
+        detail.claimable.append(each.listed)
+        detail.claimable[-1].card_id = card_ids.get(each.listed.id, "")
     detail.counters.update({name: max(math.floor(n), 0) for name, n in stock.counters.items()})
     detail.claims_unknown = stock.doubt
     too_many = len(detail.claimable) > limits.DEVICES_PER_NODE
@@ -120,7 +121,7 @@ def _pair(gpu: GPU, detail: NodeDetail, cards: Sequence[SliceCard]) -> dict[str,
             more, device.used_slots = device.slots - device.used_slots, device.slots
             _add(gpu.quantity, allocated=more)
             _add(detail.resources[device.resource_name], allocated=more)
-    return {card.offered.id: device.id for card, device in pairs}
+    return {card.claimable_id: device.id for card, device in pairs}
 
 
 def _may_be(card: Device, device: Device, exactly: bool) -> bool:
@@ -130,23 +131,6 @@ def _may_be(card: Device, device: Device, exactly: bool) -> bool:
     if exactly:
         return (one.vendor, one.name) == (other.vendor, other.name)
     return other.vendor in (one.vendor, "unknown") and "mig-" not in one.name + other.name
-
-
-def _claimable(each: Offered, card_id: str) -> ClaimableDevice:
-    device = ClaimableDevice(
-        id=each.id,
-        description=each.kind.common,
-        identity=each.kind.own,
-        taken=each.whole,
-        in_use=each.in_use,
-        shareable=each.description.allow_multiple_allocations,
-        consumes={name: math.ceil(n) for name, n in each.consumes.items()},
-        card_id=card_id,
-    )
-    for name, capacity in each.description.capacity.items() if device.shareable else ():
-        left = amount(f"capacity {name}", capacity.value) - each.used.get(name, 0)
-        device.free[name] = max(math.floor(left), 0)
-    return device
 
 
 def _add(pair: ResourcePair, capacity: int = 0, allocatable: int = 0, allocated: int = 0) -> None:

@@ -52,7 +52,7 @@ class Claims:
             ids.update([f"{each.driver}/{each.pool}/{each.device}" for each in results] or [""])
             consumed.update({name: math.ceil(n) for name, n in consumed_by(results).items()})
         # The node is not described again when other devices than its own are claimed.
-        own = ids.intersection(each.id for each in stock.devices) if stock else set()
+        own = ids.intersection(each.listed.id for each in stock.devices) if stock else set()
         more = Allocation(
             claimed_devices=sorted(own) + [""] * (own != ids),
             claimed_capacity={name: min(n, MAX_AMOUNT) for name, n in consumed.items()},

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from rackfit_common.errors import InvalidRequestError
+from rackfit_common.errors import InvalidRequestError, faults_at
 from rackfit_common.reading.keys import resembling
 from rackfit_common.reading.kubectl import FULL_DUMP
 from rackfit_server.inventory.model import Inventory
@@ -112,10 +112,8 @@ class _Dump:
         lists: dict[int, _Objects] = {}
         for number, document in enumerate(documents, 1):
             if isinstance(document, DumpFile):
-                try:
+                with faults_at(document.name):
                     found.update(self._merge(document.documents))
-                except InvalidRequestError as error:
-                    raise InvalidRequestError.at(document.name, str(error)) from None
                 continue
             place = f"document {number}"
             changed = _event_object(document)
@@ -138,14 +136,11 @@ class _Dump:
         return found
 
     def _read_list(self, document: object, place: str) -> _Objects:
-        try:
-            items = items_of(document)
-        except InvalidRequestError as error:
-            raise InvalidRequestError.at(place, str(error)) from None
-        if items is None:
-            raise InvalidRequestError.at(place, "a list needs `items`")
-        if field(document, "metadata", "continue"):
-            raise InvalidRequestError.at(place, f"this is one page of a list; use `{FULL_DUMP}`")
+        with faults_at(place):
+            if (items := items_of(document)) is None:
+                raise InvalidRequestError("a list needs `items`")
+            if field(document, "metadata", "continue"):
+                raise InvalidRequestError(f"this is one page of a list; use `{FULL_DUMP}`")
         implied = _kind_name(document).removesuffix("list")
         listed: _Objects = {}
         for index, item in enumerate(items):
@@ -176,13 +171,11 @@ class _Dump:
             return {}
         if given := field(item, "metadata", "name"):
             place = f"{kind.__name__} {str(given)[:80]!r}"
-        try:
+        with faults_at(place):
             read = in_its_namespace(read_loosely(item, kind))
             if not read.metadata.name:
                 raise InvalidRequestError(f"a {kind.__name__} needs metadata.name")
             digest = self.view.digest(read)
-        except InvalidRequestError as error:
-            raise InvalidRequestError.at(place, str(error)) from None
         self._namespaces.see(read)
         if isinstance(read, objects.Pod):
             self._templates.see_pod(read)

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec.structs import replace
 
-from rackfit_common.errors import InvalidRequestError
+from rackfit_common.errors import InvalidRequestError, faults_at
 from rackfit_common.reading.documents import parse_documents
 from rackfit_common.reading.text_files import read_text
 from rackfit_server.kubernetes.loose import read_loosely
@@ -125,10 +125,8 @@ def load_login(settings: KubernetesSettings) -> Login:
         raise InvalidRequestError.at(
             str(paths[0]), "no such kubeconfig; give one with --kubeconfig"
         )
-    try:
+    with faults_at(os.pathsep.join(map(str, files))):
         return _choose(files, settings.context)
-    except InvalidRequestError as error:
-        raise InvalidRequestError.at(os.pathsep.join(map(str, files)), str(error)) from None
 
 
 def _choose(files: dict[Path, list[_File]], wanted: str | None) -> Login:
@@ -209,7 +207,5 @@ def _service_account() -> Login:
 
 def _read(path: Path) -> list[_File]:
     documents = parse_documents(read_text(path, _FILE_BYTES), str(path), allow_repeats=True)
-    try:
+    with faults_at(str(path)):
         return [read_loosely(each, _File) for each in documents]
-    except InvalidRequestError as error:
-        raise InvalidRequestError.at(str(path), str(error)) from None

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from rackfit_common.free.skus import sku_of
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import GPUInfo
 from rackfit_server.hardware.gpu_catalog import MODELS
 from rackfit_server.hardware.gpu_models import gpu_from_product
@@ -79,5 +80,4 @@ def _gpu_keys(cards: Sequence[GPUInfo]) -> Iterator[str]:
 
 
 def _interface(card: GPUInfo) -> str:
-    interface = card.interface.lower()
-    return "sxm" if interface.startswith("sxm") else interface
+    return sku_of(card.vendor, card.name, card.memory_size, card.interface).interface

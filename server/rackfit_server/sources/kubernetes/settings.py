@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from rackfit_common.errors import InvalidRequestError
+from rackfit_common.errors import InvalidRequestError, faults_at
 from rackfit_common.quantities import parse_size
 from rackfit_server.hardware.rdma import FABRICS, fabric_named
 from rackfit_server.sources.kubernetes.operator_config import OperatorConfig, check_patterns
@@ -83,10 +83,8 @@ class KubernetesSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True
     def __post_init__(self) -> None:
         if not 1 <= self.watch_seconds <= 3600:
             raise InvalidRequestError.at("watch_seconds", "must be from 1 to 3600")
-        try:
+        with faults_at("exclude_nodes"):
             check_patterns(self.exclude_nodes)
-        except InvalidRequestError as error:
-            raise InvalidRequestError.at("exclude_nodes", str(error)) from None
         if fabric_named(self.rdma_fabric) not in ("", *FABRICS):
             raise InvalidRequestError.at("rdma_fabric", "give infiniband or roce")
         self.pool_bytes()
@@ -102,8 +100,6 @@ class KubernetesSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True
     def pool_bytes(self) -> dict[str, int]:
         sizes = {}
         for name, size in self.pool_sizes.items():
-            try:
+            with faults_at(f"pool_sizes.{name}"):
                 sizes[name] = parse_size(str(size))
-            except InvalidRequestError as error:
-                raise InvalidRequestError.at(f"pool_sizes.{name}", str(error)) from None
         return sizes

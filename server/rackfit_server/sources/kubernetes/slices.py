@@ -1,10 +1,12 @@
 """Which devices slices give each node, and which of them claims have taken."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+from rackfit_proto.rackfit.v1.cluster_pb2 import ClaimableDevice
 from rackfit_server.kubernetes.amounts import Exact, amount
 from rackfit_server.kubernetes.devices import Description, current, describe, use_of
 from rackfit_server.kubernetes.objects.devices import (
@@ -17,7 +19,6 @@ from rackfit_server.kubernetes.objects.devices import (
     SliceSpec,
     TaintRuleSpec,
 )
-from rackfit_server.model.claimable import Described
 
 _PoolId = tuple[str, str]
 
@@ -29,14 +30,9 @@ DeviceFacts = ResourceSlice | ResourceClaim | DeviceTaintRule
 class Offered(NamedTuple):
     """A device of one node."""
 
-    id: str
+    listed: ClaimableDevice
     description: Description
-    kind: Described
     consumes: dict[str, Exact]
-    in_use: bool
-    whole: bool
-    """Whether a claim has all of it."""
-    used: dict[str, Exact]
 
 
 class NodeStock(NamedTuple):
@@ -126,7 +122,7 @@ class Slices:
         for name, device in own.items():
             about, doubt = describe(specs, device, rules)
             doubts.add(doubt)
-            devices.append(_offered(f"{prefix}/{name}", about, device, prefix, users[name]))
+            devices.append(_offered(about, device, prefix, users[name]))
 
         wanted = {name for each in devices for name in each.consumes}
         sets = (each for spec in specs for each in spec.shared_counters)
@@ -145,13 +141,21 @@ class Slices:
         return NodeStock(devices, left, max(doubts, default=""))
 
 
-def _offered(
-    device_id: str, about: Description, device: SliceDevice, pool: str, users: list[Result]
-) -> Offered:
-    whole, used = use_of(about, users)
-    return Offered(
-        device_id, about, about.kind(), _consumed(pool, device), bool(users), whole, used
+def _offered(about: Description, device: SliceDevice, pool: str, users: list[Result]) -> Offered:
+    kind, consumes, (whole, used) = about.kind(), _consumed(pool, device), use_of(about, users)
+    listed = ClaimableDevice(
+        id=f"{pool}/{device.name}",
+        description=kind.common,
+        identity=kind.own,
+        taken=whole,
+        in_use=bool(users),
+        shareable=about.allow_multiple_allocations,
+        consumes={name: math.ceil(n) for name, n in consumes.items()},
     )
+    for name, capacity in about.capacity.items() if listed.shareable else ():
+        left = amount(f"capacity {name}", capacity.value) - used.get(name, 0)
+        listed.free[name] = max(math.floor(left), 0)
+    return Offered(listed, about, consumes)
 
 
 def _consumed(pool: str, device: SliceDevice) -> dict[str, Exact]:
