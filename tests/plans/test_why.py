@@ -3,6 +3,7 @@
 import json
 import random
 from itertools import combinations
+from unittest.mock import Mock
 
 import msgspec
 import pytest
@@ -11,6 +12,7 @@ from rackfit import InvalidRequestError, NotFoundError
 from rackfit_proto.rackfit.v1.fit_pb2 import ReasonCode
 from rackfit_proto.rackfit.v1.service_pb2 import AdviseRequest, ExplainPodRequest
 from rackfit_server.kubernetes.objects import Pod
+from rackfit_server.plans import pending
 from rackfit_server.sources.kubernetes.settings import KubernetesSettings
 from rackfit_server.sources.kubernetes.view import ClusterView
 from tests.manifests.helpers import HOST, app, inventory, near
@@ -89,7 +91,7 @@ def leader_and_workers(size):
 
 
 @pytest.mark.parametrize(
-    ("marks", "pending", "running", "expected", "said"),
+    ("marks", "waiting", "running", "expected", "said"),
     [
         (koordinator(2), 3, 0, "FITS", ""),
         (koordinator(3), 3, 0, "NO_FIT", "not with the 2 other pending pods of its gang g"),
@@ -111,9 +113,9 @@ def leader_and_workers(size):
         (coscheduling(2) | {"annotations": GANG}, 3, 0, "UNDECIDED", "do not say how many"),
     ],
 )
-def test_a_gang_needs_room_for_its_minimum(marks, pending, running, expected, said):
+def test_a_gang_needs_room_for_its_minimum(marks, waiting, running, expected, said):
     """There is room for two."""
-    gang = [owned(name, None, 5, owner="g", **marks) for name in "pqrs"[:pending]]
+    gang = [owned(name, None, 5, owner="g", **marks) for name in "pqrs"[:waiting]]
     fit = why(*gang, *[owned("runs", "a", owner="g", **marks)] * running).fit
     first = {"FITS": [], "NO_FIT": ["GANG"], "UNDECIDED": ["FACT_UNKNOWN"]}[expected]
     assert (verdict(fit), codes(fit)[:1]) == (expected, first)
@@ -136,12 +138,14 @@ def test_any_of_a_gang_of_unequal_pods_may_make_up_its_minimum(seed):
     assert verdict(cause) == ("FITS" if fits else "NO_FIT")
 
 
-def test_pods_that_differ_only_in_their_index_are_tried_once():
+def test_pods_that_differ_only_in_their_index_are_tried_once(monkeypatch):
+    monkeypatch.setattr(pending, "teams_of", grouping := Mock(wraps=pending.teams_of))
     gang = [owned(f"p{n}", None, 1, owner="g", **coscheduling(20, index=str(n))) for n in range(40)]
     causes = ask([*BUSY, *gang], ExplainPodRequest(**AMPLE)).causes
     assert [(ReasonCode.Name(each.code), each.count) for each in causes] == [
         ("REASON_CODE_GANG", 40)
     ]
+    assert sum(len(call.args[0]) for call in grouping.call_args_list) < 10 * len(gang)
 
 
 def test_labels_that_rules_name_tell_the_pods_of_a_gang_apart():

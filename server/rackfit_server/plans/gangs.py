@@ -41,7 +41,7 @@ def teams_of(pods: Members, told_by: Collection[str] | None = None) -> list[list
 
 def quorums(teams: Sequence[Members], pod: PendingPod, size: int) -> Iterator[Members]:
     """Each different way to pick so many of the teams' pods, with one that is like `pod`."""
-    own, *others = sorted(teams, key=lambda team: pod not in team)
+    own, *others = sorted(teams, key=lambda team: id(pod) not in map(id, team))
     stack = [([own[0]], [own[1:], *others])]
     while stack:
         picked, rest = stack.pop()

@@ -29,6 +29,9 @@ _MOST_NAMED = 1000
 _NO_MINIMUM = "its pods do not say how many must start together: see its PodGroup or its job"
 _FITS_NOW = "It would fit now. The scheduler may be about to try it again, or a queue may hold it."
 
+_Kinds = tuple[list[list[PendingPod]], bool]
+"""A gang's pods that no rule tells apart, and whether fewer of them always fit where more do."""
+
 
 class Diagnosis(NamedTuple):
     fit: GroupFit
@@ -44,6 +47,7 @@ class Waiting:
         self._pods = self._context.existing(PendingPod)
         self._gangs: dict[tuple[str, str], list[PendingPod]] = {}
         self._judged: dict[frozenset[str], Diagnosis] = {}
+        self._kinds: dict[str, _Kinds] = {}
         for pod in self._pods.values():
             if pod.gang:
                 self._gangs.setdefault((pod.metadata.namespace, pod.gang), []).append(pod)
@@ -118,13 +122,8 @@ class Waiting:
         self, pod: PendingPod, gang: Members, size: int, deadline: float
     ) -> Diagnosis | None:
         """None if it fits among so many of its gang. A refusal holds whichever they are."""
-        teams, sizes = [list(gang)], [size]
-        if size < len(gang):
-            whole = self._group("", gang)
-            named = named_labels(dict(enumerate(whole.templates)))
-            teams = teams_of(gang, named.keys() | self._supply.repelled_keys())
-            if not whole.workload(self._supply).monotone:
-                sizes += range(size + 1, len(gang) + 1)
+        teams, monotone = self._kinds_in(gang) if size < len(gang) else ([list(gang)], True)
+        sizes = range(size, (size if monotone else len(gang)) + 1)
         best = None
         for members in chain.from_iterable(quorums(teams, pod, each) for each in sizes):
             if best and time.monotonic() >= deadline:
@@ -136,6 +135,14 @@ class Waiting:
                 return None
             best = found if best is None or found.fit.verdict == code.VERDICT_UNDECIDED else best
         return best
+
+    def _kinds_in(self, gang: Members) -> _Kinds:
+        if gang[0].key not in self._kinds:
+            whole = self._group("", gang)
+            named = named_labels(dict(enumerate(whole.templates)))
+            teams = teams_of(gang, named.keys() | self._supply.repelled_keys())
+            self._kinds[gang[0].key] = teams, whole.workload(self._supply).monotone
+        return self._kinds[gang[0].key]
 
     def _judge(self, name: str, pods: Members, deadline: float) -> Diagnosis:
         supply = self._unreserved.get(pods[0].pod_labels.get(RESERVATION_LABEL, ""), self._supply)
