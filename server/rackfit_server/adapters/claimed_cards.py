@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_FACT_UNKNOWN, REASON_CODE_RESOURCE_CLAIM
 from rackfit_server.model import traits
-from rackfit_server.model.groups import Cluster
-from rackfit_server.model.labels import ABSENT, EXISTS, Requirement
+from rackfit_server.model.groups import Cluster, having
+from rackfit_server.model.labels import ABSENT, Requirement
 from rackfit_server.model.resources import GPU_RESOURCE
 from rackfit_server.model.rules import Labelled
 from rackfit_server.model.workloads import Doubt, PodSet
@@ -16,7 +16,6 @@ _BY_PLUGIN = Labelled(
     ((Requirement(traits.CARDS_BY_CLAIM, ABSENT),),),
 )
 _SURE = (Requirement(traits.CARDS_MAY_BE_CLAIMED, ABSENT),)
-_UNSEEN = Labelled(REASON_CODE_FACT_UNKNOWN, "", ((Requirement(traits.SLICES_UNSEEN, EXISTS),),))
 _MAY_BE_CLAIMED = (
     "it needs nodes whose GPUs resource claims may hold, or alone can ask for; "
     "the inventory must give resourceclaims and resourceslices"
@@ -47,7 +46,7 @@ def _doubt(pod_set: PodSet, by_name: bool, cluster: Cluster) -> Doubt:
     if by_name and known and "DeviceClass" in known.listed and not _maps_gpus(cluster):
         return doubt
     rest, nodes = pod_set.less_gpus().requests.items(), cluster.nodes
-    unseen = (nodes[place] for place in cluster.select([_UNSEEN, *pod_set.rules]))
+    unseen = (nodes[place] for place in having(cluster, traits.SLICES_UNSEEN, *pod_set.rules))
     has_room = any(all(n <= max(node.free_of(name), 0) for name, n in rest) for node in unseen)
     return doubt._replace(more_gpus=has_room)
 

@@ -48,10 +48,9 @@ def read_filter(message: pb.DeviceFilter) -> Filter | None:
         most = limits.FILTER_LENGTH if name.endswith("ids") else limits.TEXT_LENGTH
         if len(getattr(message, name)) > most:
             raise InvalidRequestError.at(f"devices.{name}", f"give at most {most:,} characters")
-    lists = Filter(
-        *(
-            frozenset(filter(None, map(str.strip, getattr(message, name).split(","))))
-            for name in Filter._fields
-        )
-    )
+    lists = Filter(*(comma_separated(getattr(message, name)) for name in Filter._fields))
     return lists if any(lists) else None
+
+
+def comma_separated(text: str) -> frozenset[str]:
+    return frozenset(filter(None, map(str.strip, text.split(","))))

@@ -11,7 +11,7 @@ from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_FACT_UNKNOWN, REASON_CO
 from rackfit_server.adapters.conditions import TOO_LONG
 from rackfit_server.model import traits
 from rackfit_server.model.constraints import Same, Sliced
-from rackfit_server.model.groups import Cluster
+from rackfit_server.model.groups import Cluster, has_labels
 from rackfit_server.model.labels import EXISTS, Requirement
 from rackfit_server.model.rules import IN_SERVICE, Labelled
 from rackfit_server.model.topology import key_of, level_of, parts_of
@@ -65,10 +65,8 @@ def read_domains(units: Sequence[DemandUnit]) -> dict[int, Domains]:
 
 
 def with_domains(pod_set: PodSet, asked: Domains, cluster: Cluster, doubts: list[Doubt]) -> PodSet:
-    labelled = cluster.terms.kubernetes or cluster.has_label(traits.LABELLED)
-
     def key(level: str) -> str:
-        if labelled:
+        if has_labels(cluster):
             return level and key_of(level, cluster.terms)
         return traits.NAME if level == traits.HOSTNAME else ""
 

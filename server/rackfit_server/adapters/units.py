@@ -230,7 +230,7 @@ def _with_extras(pod_set: PodSet, extras: Extras, cluster: Cluster, doubts: list
     unit, rules, cards = pod_set.unit, pod_set.rules, pod_set.gpus
     resources = extras.resources.get(unit, {})
     if term := extras.selectors.get(unit):
-        if cluster.terms.kubernetes or cluster.has_label(traits.LABELLED):
+        if groups.has_labels(cluster):
             place = rules.index(IN_SERVICE)
             selected = [
                 Labelled(code.REASON_CODE_NODE_SELECTOR, f"the label {each}", ((each,),))

@@ -5,20 +5,15 @@ from collections.abc import Iterable, Iterator
 
 from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_FACT_UNKNOWN
 from rackfit_server.model import traits
-from rackfit_server.model.groups import Cluster
-from rackfit_server.model.labels import EXISTS, NOT_IN, Requirement
-from rackfit_server.model.rules import Labelled
+from rackfit_server.model.groups import Cluster, having
+from rackfit_server.model.labels import NOT_IN, Requirement
 from rackfit_server.model.workloads import Doubt, PodSet
 from rackfit_server.words import listed
-
-WITH_UNLISTED = Labelled(
-    REASON_CODE_FACT_UNKNOWN, "", ((Requirement(traits.UNLISTED_PODS, EXISTS),),)
-)
 
 
 def doubts_of_unlisted(pod_sets: Iterable[PodSet], cluster: Cluster) -> Iterator[Doubt]:
     """A pod set is safe outside every domain in which it could clash with such a pod."""
-    nodes = [cluster.nodes[place] for place in cluster.select([WITH_UNLISTED])]
+    nodes = [cluster.nodes[place] for place in having(cluster, traits.UNLISTED_PODS)]
     message = f"it turns on pods of {listed([n.name for n in nodes])} that are too large to list"
     for pod_set in pod_sets:
         own, domains = {term.key for term in pod_set.repels}, defaultdict[str, set[str]](set)

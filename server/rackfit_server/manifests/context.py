@@ -19,7 +19,7 @@ from rackfit_server.kubernetes.objects import (
 )
 from rackfit_server.model import traits
 from rackfit_server.model.constraints import Constraint
-from rackfit_server.model.groups import Cluster
+from rackfit_server.model.groups import Cluster, has_labels
 from rackfit_server.model.labels import NOT_IN, Requirement
 from rackfit_server.model.rules import Labelled, Rule, Toleration
 from rackfit_server.model.terms import PUBLIC_NAMESPACE, Kubernetes
@@ -57,7 +57,7 @@ class Context:
         self._existing, self._applied = terms.objects, applied
         self.is_kubernetes = terms.kubernetes is not None
         self.known = terms.kubernetes or _NOT_KUBERNETES
-        self.has_labels = self.is_kubernetes or cluster.has_label(traits.LABELLED)
+        self.has_labels = has_labels(cluster)
         self.phases: Sequence[frozenset[int]] = ()
         """As a Workload has them, once the pods are admitted."""
         self.obstacles: dict[Obstacle, None] = {}

@@ -10,8 +10,8 @@ from rackfit_server.manifests.manifest import Manifest
 from rackfit_server.manifests.templates import Template
 from rackfit_server.manifests.workloads import workload_of
 from rackfit_server.model import traits
-from rackfit_server.model.groups import Cluster, Wrapper
-from rackfit_server.model.labels import EXISTS, NOT_IN, Requirement
+from rackfit_server.model.groups import Cluster, Wrapper, having
+from rackfit_server.model.labels import NOT_IN, Requirement
 from rackfit_server.model.resources import GPUS, RDMA
 from rackfit_server.model.rules import Labelled, Rule
 from rackfit_server.model.workloads import Doubt, PodSet, Workload
@@ -78,8 +78,7 @@ def _counts(resource: str, cluster: Cluster) -> str:
     """GPUS, RDMA or nothing."""
     if resource in _WHOLE_GPUS or "/" not in resource:
         return GPUS * (resource in _WHOLE_GPUS)
-    counting = ((Requirement(traits.COUNTS_DEVICES + resource, EXISTS),),)
-    for place in cluster.select([Labelled(REASON_CODE_FACT_UNKNOWN, "", counting)])[:1]:
+    for place in having(cluster, traits.COUNTS_DEVICES + resource):
         return GPUS if resource in cluster.nodes[place].gpu_resources else RDMA
     return ""
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rackfit_common.quantities import approximate_bytes
 from rackfit_proto.rackfit.v1 import fit_pb2 as code
+from rackfit_server.adapters.conditions import comma_separated
 from rackfit_server.adapters.shares import beyond_one_share, sliced_on_demand
 from rackfit_server.kubernetes import annotations
 from rackfit_server.kubernetes.amounts import amounts
@@ -148,13 +149,13 @@ def add_cards(draft: Draft, context: Context) -> None:
 def _limits(annotation: str, text: str) -> bool:
     """Whether it rules out any card."""
     if annotation == annotations.GPU_POLICY:
-        return "mutex" in map(str.strip, text.split(","))
+        return "mutex" in comma_separated(text)
     return text in _TRUE if annotation == annotations.NUMA_BIND else bool(text.strip(", \t\n"))
 
 
 def _add_wants(draft: Draft, asked: list[Asked], rules: Mapping[str, str]) -> None:
     def entries(key: str) -> frozenset[str]:
-        return frozenset(filter(None, map(str.strip, rules.get(key, "").split(","))))
+        return comma_separated(rules.get(key, ""))
 
     types = entries(annotations.USE_TYPES), entries(annotations.NO_TYPES)
     alone = annotations.GPU_POLICY in rules

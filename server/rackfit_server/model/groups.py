@@ -5,10 +5,11 @@ from typing import NamedTuple, Protocol, Self
 
 from rackfit_proto.akash.deployment.v1beta4.groupspec_pb2 import GroupSpec
 from rackfit_server.hardware.skus import Sku
-from rackfit_server.model.labels import Labels, Pods, PodTerm
+from rackfit_server.model import traits
+from rackfit_server.model.labels import EXISTS, Labels, Pods, PodTerm, Requirement
 from rackfit_server.model.nodes import Allocation, Node, Taint
 from rackfit_server.model.records import Record
-from rackfit_server.model.rules import Rule
+from rackfit_server.model.rules import Labelled, Rule
 from rackfit_server.model.terms import Terms
 from rackfit_server.model.workloads import Workload
 
@@ -63,6 +64,17 @@ class Cluster(Protocol):
         """How many nodes' devices a pod set with wants would first have to have read."""
 
     def namespace_labels(self, namespace: str) -> Labels: ...
+
+
+def has_labels(cluster: Cluster) -> bool:
+    """Whether its source gives nodes' labels, so that one which is not given is absent."""
+    return cluster.terms.kubernetes is not None or cluster.has_label(traits.LABELLED)
+
+
+def having(cluster: Cluster, key: str, *rules: Rule) -> Sequence[int]:
+    """The places of the nodes that have this label or trait, and pass the rules."""
+    marked = Labelled(0, "", ((Requirement(key, EXISTS),),))
+    return cluster.select([marked, *rules]) if cluster.has_label(key) else []
 
 
 class Amount(NamedTuple):

@@ -95,7 +95,7 @@ class Attempts:
         spec, context = draft.template.spec, self._context
         taints = node_rules.tolerating(draft.template, context)
         rules = [*node_rules.selecting(spec), *node_rules.opening(spec, taints, context)]
-        return set(map(int, context.cluster.select(rules)))
+        return set(context.cluster.select(rules))
 
     def warn(self, draft: Draft, what: str, found: Sequence[Hazard], first: bool) -> None:
         """`first` says that the scheduler tries the request before any other of the pod's."""

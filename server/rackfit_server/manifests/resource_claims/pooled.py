@@ -108,7 +108,7 @@ class Ledger:
                 reach,
                 frozenset((device.id, takes) for device, takes in some),
                 min(sum(device.room(takes) for device, takes in some), UNLIMITED),
-                frozenset(map(int, self._context.cluster.select([reaching([reach], "")]))),
+                frozenset(self._context.cluster.select([reaching([reach], "")])),
             )
             for reach, some in by_reach.items()
         ]

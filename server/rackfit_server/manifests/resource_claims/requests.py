@@ -30,6 +30,7 @@ from rackfit_server.manifests.resource_claims.matching import AttributeOf, Match
 from rackfit_server.manifests.resource_claims.pooled import Ledger, reaching
 from rackfit_server.manifests.resource_claims.survey import Findings, Survey
 from rackfit_server.model import traits
+from rackfit_server.model.groups import having
 from rackfit_server.model.parts import ALL, SLOTS, Choice, Tie, Want
 from rackfit_server.model.rules import Rule
 from rackfit_server.words import plural
@@ -106,7 +107,7 @@ class Allocator:
             return False
         if context.is_forbidden(DeviceTaintRule):
             context.unseen(DeviceTaintRule, f"the taints of the devices for {what}", units)
-        nodes, unsure = context.cluster.nodes, survey.having(traits.CLAIMS_UNKNOWN)
+        nodes, unsure = context.cluster.nodes, having(context.cluster, traits.CLAIMS_UNKNOWN)
         unsure = sorted(self.attempts.candidates(draft).intersection(unsure)) if unsure else []
         blind = [place for place in unsure if not nodes[place].stock.parts]
         if unsure:

@@ -7,16 +7,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from rackfit_common import limits
-from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_RESOURCE_CLAIM
 from rackfit_server.kubernetes.cel.selectors import Failure, Selector, Unknown
 from rackfit_server.manifests.context import Context
 from rackfit_server.manifests.resource_claims.matching import Matcher
 from rackfit_server.manifests.resource_claims.pooled import Pooled, pooled_devices
 from rackfit_server.model import traits
 from rackfit_server.model.claimable import Described
-from rackfit_server.model.labels import EXISTS, Requirement
+from rackfit_server.model.groups import having
 from rackfit_server.model.parts import SLOTS, Pairs, Part
-from rackfit_server.model.rules import Labelled
 
 # Calling the library at all is worth about this much.
 _COST_OF_A_RUN = 200
@@ -63,7 +61,7 @@ class Survey:
     def models(self) -> dict[tuple[str, frozenset[str]], list[Sighting]]:
         """The nodes' own devices, by their descriptions and what their nodes advertise."""
         nodes, found = self._context.cluster.nodes, defaultdict(list)
-        for place in self.having(traits.CLAIMABLE):
+        for place in having(self._context.cluster, traits.CLAIMABLE):
             for part in nodes[place].stock.parts:
                 if isinstance(kind := part.kind, Described):
                     found[kind.common, kind.advertised].append(Sighting(place, part))
@@ -72,11 +70,6 @@ class Survey:
     @cached_property
     def pooled(self) -> list[Pooled]:
         return pooled_devices(self._context)
-
-    def having(self, trait: str) -> list[int]:
-        cluster = self._context.cluster
-        rule = Labelled(REASON_CODE_RESOURCE_CLAIM, "", ((Requirement(trait, EXISTS),),))
-        return list(map(int, cluster.select([rule]))) if cluster.has_label(trait) else []
 
     def findings(self, matcher: Matcher) -> Findings:
         if matcher not in self._findings:
