@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import math
 import random
 import time
 from collections import Counter
@@ -93,8 +92,9 @@ def test_the_program_is_exact_to_the_byte(bits):
             program = Program()
             variables = [program.variable(3) for _ in sizes]
             for variable, count in zip(variables, counts, strict=True):
-                program.row([variable], [1], count, math.inf)
-            program.at_most(variables, sizes, sum(map(int.__mul__, sizes, counts)) + spare)
+                program.row({variable: 1}, lower=count)
+            limit = sum(map(int.__mul__, sizes, counts)) + spare
+            program.at_most(dict(zip(variables, sizes, strict=True)), limit)
             assert bool(program.solve(time.monotonic() + 30)) == (spare == 0)
 
 

@@ -21,25 +21,25 @@ from tests.support import build
 from tests.support.ask import supply_of
 
 
-def by_every_order(table, problem, candidates, deadline):
-    found = Ordering(table, problem).search(candidates, deadline)
+def by_every_order(problem, candidates, deadline):
+    found = Ordering(problem).search(candidates, deadline)
     if found is None:
-        return layout.OPEN, []
-    return layout.FITS if len(found) else layout.FRAGMENTED, found.ravel().tolist()
+        return layout.OPEN, candidates[:0]
+    return layout.FITS if len(found) else layout.FRAGMENTED, found
 
 
 def beside_the_engine(stage, supply, workload, seconds=30):
     """The engine's decision, and the stage's alone. None where it would never be asked."""
     decision = decide(supply, workload, time.monotonic() + 30)
-    table, problem = supply.table, decision.problem
-    candidates = problem and Ordering(table, problem).candidates
+    problem = decision.problem
+    candidates = problem and Ordering(problem).candidates
     if not problem or len(set(candidates[:, layout.SET])) < len(workload.pod_sets):
         return None
-    outcome, placed = stage(table, problem, candidates, time.monotonic() + seconds)
+    outcome, placed = stage(problem, candidates, time.monotonic() + seconds)
     verdict = {layout.FITS: VERDICT_FITS, layout.OPEN: VERDICT_UNDECIDED}.get(
         outcome, VERDICT_NO_FIT
     )
-    return decision, decision._replace(verdict=verdict, placed=placed)
+    return decision, decision._replace(verdict=verdict, placed=placed.ravel().tolist())
 
 
 @pytest.mark.parametrize("stage", [solve, by_every_order])

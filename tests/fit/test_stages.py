@@ -11,15 +11,13 @@ import numpy as np
 import pytest
 
 from rackfit_proto.rackfit.v1.fit_pb2 import VERDICT_FITS, VERDICT_NO_FIT
-from rackfit_server.fit.constraints import counters_of
 from rackfit_server.fit.domains.bundles import Bundles
 from rackfit_server.fit.domains.packer import DomainPacker
 from rackfit_server.fit.engine import Decision, decide, recheck
 from rackfit_server.fit.kernel import layout as at
-from rackfit_server.fit.kernel.bounds import candidates
 from rackfit_server.fit.kernel.judge import judge
 from rackfit_server.fit.ordering import Ordering
-from rackfit_server.fit.problem import compile_problem
+from rackfit_server.fit.problem import problem_of, rows_of
 from rackfit_server.fit.solver.program import Program
 from rackfit_server.fit.solver.regions import Regions
 from rackfit_server.fit.solver.solver import solve
@@ -27,7 +25,7 @@ from rackfit_server.fit.squeeze.loads import loads_of
 from rackfit_server.fit.squeeze.prices import outpriced
 from rackfit_server.fit.squeeze.refilling import Refilling
 from rackfit_server.fit.squeeze.stage import Squeeze
-from rackfit_server.fit.stages import attempt, table_of
+from rackfit_server.fit.stages import attempt
 from rackfit_server.fit.supply.supply import Supply
 from rackfit_server.model.resources import CPU, MEMORY
 from rackfit_server.model.terms import Terms
@@ -42,8 +40,8 @@ from tests.support.seeds import seeds
 REFUSED, OPEN = (at.FRAGMENTED, []), (at.OPEN, [])
 
 
-def shortlist(supply, problem):
-    return candidates(supply.table.arrays, problem.asked, len(supply.nodes), not problem.entangled)
+def shortlist(problem):
+    return problem.candidates(cut=not problem.entangled)
 
 
 def kernel(supply, problem, steps=10**7):
@@ -57,7 +55,8 @@ def hurried_kernel(supply, problem):
 
 
 def solver(supply, problem, more=None):
-    return solve(supply.table, problem, shortlist(supply, problem), time.monotonic() + 600, more)
+    outcome, rows = solve(problem, shortlist(problem), time.monotonic() + 600, more)
+    return outcome, rows.ravel().tolist()
 
 
 def solver_by_node(supply, problem):
@@ -66,7 +65,7 @@ def solver_by_node(supply, problem):
 
 
 def squeeze(supply, problem):
-    outcome, rows = Squeeze(supply.table, problem, shortlist(supply, problem)).briefly(math.inf)
+    outcome, rows = Squeeze(problem, shortlist(problem)).briefly(math.inf)
     return outcome, rows.ravel().tolist()
 
 
@@ -82,7 +81,7 @@ def unfinished_squeeze(supply, problem):
 
 
 def prices(supply, problem, steps=10**7):
-    loads = loads_of(supply.table, problem, shortlist(supply, problem))
+    loads = loads_of(problem, shortlist(problem))
     return REFUSED if outpriced(loads, 0 * loads.most, steps, math.inf) else OPEN
 
 
@@ -91,17 +90,17 @@ def hurried_prices(supply, problem):
 
 
 def domain_packer(supply, problem):
-    ordering = Ordering(supply.table, problem)
-    bundles = Bundles(supply.table, problem, ordering.candidates)
+    ordering = Ordering(problem)
+    bundles = Bundles(problem, ordering.candidates)
     if bundles.ruled_out():
         return REFUSED
-    rows = ordering.checked(DomainPacker(supply.table, problem, bundles).placement(), 10**6)
+    rows = ordering.checked(DomainPacker(bundles).placement(), 10**6)
     return (at.FITS, rows.ravel().tolist()) if len(rows) else OPEN
 
 
 def guesses(supply, problem):
     """What checks the domain packer, given placements that may break any rule."""
-    ordering, rng = Ordering(supply.table, problem), np.random.default_rng(0)
+    ordering, rng = Ordering(problem), np.random.default_rng(0)
     for _ in range(5):
         rows = ordering.candidates[:, : at.OPTION].copy()
         for which, each in enumerate(problem.pod_sets):
@@ -116,7 +115,7 @@ def guesses(supply, problem):
 def run(stage, case):
     """Whether the stage came to an answer. What it does say must be right."""
     supply = Supply(case.nodes, Terms())
-    problem = compile_problem(supply.table, case.sets, counters_of(supply, case.sets))
+    problem = problem_of(supply, case.sets)
     before = amounts(supply), problem.asked[2].tolist()
     outcome, placed = stage(supply, problem)
     assert (amounts(supply), problem.asked[2].tolist()) == before
@@ -182,7 +181,7 @@ def test_in_a_fleet_the_kernel_keeps_to_each_cluster_and_tells_full_from_fragmen
         for nodes, sets, fits in local_cases(seed)[:6]:
             before = [node._replace(name=f"other {node.name}", labels={}) for node in nodes[:2]]
             supply = Supply([*before, *nodes], Terms())
-            asked = compile_problem(supply.table, sets, counters_of(supply, sets)).asked
+            asked = problem_of(supply, sets).asked
             spans = np.array([[0, 2, 0], [2, len(supply.nodes), 0]])
             _, outcome = judge(supply.table.arrays, asked, spans, len(sets), -1, 10**8)
             short = any(is_short_in_total(nodes, some) for some in (sets, *zip(sets)))
@@ -199,24 +198,24 @@ def in_order(stage):
         outcome, placed = stage(supply, problem)
         if outcome != at.FITS:
             return outcome, placed
-        rows = Ordering(supply.table, problem).order_of(table_of(placed), 10**6, math.inf)
+        rows = Ordering(problem).order_of(rows_of(placed), 10**6, math.inf)
         return (at.FITS, rows.ravel().tolist()) if len(rows) else OPEN
 
     return ordered
 
 
 def every_order(supply, problem):
-    ordering = Ordering(supply.table, problem)
+    ordering = Ordering(problem)
     rows = ordering.search(ordering.candidates, math.inf)
     return (at.FITS, rows.ravel().tolist()) if len(rows) else REFUSED
 
 
 def counter_bounds(supply, problem):
-    return REFUSED if Ordering(supply.table, problem).ruled_out() else OPEN
+    return REFUSED if Ordering(problem).ruled_out() else OPEN
 
 
 def regions(supply, problem):
-    merged = Regions(problem, shortlist(supply, problem))
+    merged = Regions(problem, shortlist(problem))
     return REFUSED if merged.ruled_out(time.monotonic() + 600) else OPEN
 
 
@@ -254,7 +253,7 @@ def test_entangled_links():
             else:
                 assert decision.verdict == VERDICT_NO_FIT, seed
                 assert not some_order_binds(nodes, sets), seed
-            if decision.problem.entangled and len(shortlist(supply, decision.problem)):
+            if decision.problem.entangled and len(shortlist(decision.problem)):
                 cases.append(Case(nodes, sets, decision.verdict == VERDICT_FITS))
             elif decision.verdict != VERDICT_FITS:
                 break
@@ -276,7 +275,7 @@ def test_corners(corner):
             Supply(case.nodes, Terms()), Workload("", case.sets), time.monotonic() + 600
         )
         assert decision.verdict == (VERDICT_FITS if case.fits else VERDICT_NO_FIT)
-        if not len(shortlist(decision.supply, decision.problem)):
+        if not len(shortlist(decision.problem)):
             continue
         assert run(every_order, case)
         proofs = counter_bounds, unlucky_squeeze, unfinished_squeeze, hurried_prices

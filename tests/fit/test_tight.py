@@ -9,7 +9,6 @@ import pytest
 from rackfit_server.adapters.units import read_group
 from rackfit_server.fit.engine import decide
 from rackfit_server.fit.kernel import layout
-from rackfit_server.fit.kernel.bounds import candidates
 from rackfit_server.fit.kernel.pricing import dearest
 from rackfit_server.fit.solver.solver import solve
 from rackfit_server.fit.squeeze.stage import Squeeze
@@ -24,8 +23,8 @@ def squeeze_of(nodes, spec):
     """The engine's quick decision, and the squeeze of its problem with no stage before it."""
     supply = supply_of(nodes)
     quick = decide(supply, read_group(spec).workload(supply))
-    rows = candidates(supply.table.arrays, quick.problem.asked, len(supply.nodes), True)
-    return quick, rows, Squeeze(supply.table, quick.problem, rows)
+    rows = quick.problem.candidates(cut=True)
+    return quick, rows, Squeeze(quick.problem, rows)
 
 
 @pytest.mark.parametrize("gpus", [False, True])
@@ -66,7 +65,7 @@ def test_prices_refuse_only_what_the_solver_does():
         quick, rows, squeeze = squeeze_of(*case.akash())
         if squeeze.briefly(math.inf)[0] == layout.FRAGMENTED:
             refused += 1
-            outcome, _ = solve(quick.supply.table, quick.problem, rows, time.monotonic() + 60)
+            outcome, _ = solve(quick.problem, rows, time.monotonic() + 60)
             assert outcome == layout.FRAGMENTED, seed
     assert refused
 

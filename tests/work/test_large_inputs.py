@@ -79,7 +79,7 @@ def test_indexes_from_a_worker_are_brought_up_to_date():
     live.remove("node-2")
 
     def indexed(supply):
-        by_rack, by_run = supply.table.labels, supply.pod_index._labels
+        by_rack, by_run = supply.table.labels, supply.pod_index.labels
         return (
             supply.table.figures("nvidia.com/gpu").tolist(),
             [by_rack.column("rack").values[each] for each in by_rack.ids("rack")],

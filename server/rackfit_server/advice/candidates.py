@@ -57,7 +57,7 @@ def replicas_alone(trials: Trials, pod_set: PodSet) -> Most:
 def objection(candidate: Candidate, workload: Workload, pod_set: PodSet) -> str:
     """Why a machine cannot take even one replica of the pod set."""
     table, causes = candidate.alone.table, ["it is not in a domain that the replica can use"]
-    if found := examine(table, compile_problem(table, [pod_set._replace(replicas=1)], None), 0):
+    if found := examine(compile_problem(table, [pod_set._replace(replicas=1)], None), 0):
         causes = [machine_ruled_out(candidate.machine, pod_set, each) for each in found.ruled_out]
         causes += ["its `storage` is not given"] if found.unreported else []
         lacking = [amount(s.resource, s.found.lacking) for s in found.shortfalls if s.found.nodes]

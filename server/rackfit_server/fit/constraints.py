@@ -133,8 +133,7 @@ class _Compiler:
 
     def _sliced(self, index: int, sliced: Sliced) -> None:
         counters = self._counters
-        outside = counters.ids(counters.key(sliced.key)) < 0
-        self._bar(index, sliced.code, sliced.subject, outside if outside.any() else None)
+        self._bar(index, sliced.code, sliced.subject, counters.ids(counters.key(sliced.key)) < 0)
         counters.slice(index, self._sets[index].replicas, sliced)
 
     def _apart(self, term: PodTerm, owners: dict[int, Apart]) -> None:
@@ -183,9 +182,8 @@ class _Compiler:
 
     def _spread(self, index: int, spread: Spread) -> None:
         counters, whole = self._counters, self._counters.key(spread.key)
-        unlabelled = counters.ids(whole) < 0
         subject = f"{spread.subject}, for want of the label"
-        self._bar(index, spread.code, subject, unlabelled if unlabelled.any() else None)
+        self._bar(index, spread.code, subject, counters.ids(whole) < 0)
         if spread.pods is None:
             return
         name = Spread, spread.key, spread.pods, spread.among, spread.min_domains
@@ -220,7 +218,7 @@ class _Compiler:
         for key, near in zip(keys, around, strict=True):
             barred |= (near is None or ~near) if settled else counters.ids(key) < 0
         for index, constraint in owners.items():
-            self._bar(index, constraint.code, constraint.subject, barred if barred.any() else None)
+            self._bar(index, constraint.code, constraint.subject, barred)
         if settled:
             return None
         leader = self._sets[matched[0]]
@@ -315,5 +313,5 @@ class _Compiler:
         if more:
             nodes = np.zeros(self._counters.size, np.bool_) if nodes is None else nodes.copy()
             nodes[list(more)] = True
-        if nodes is not None:
+        if nodes is not None and nodes.any():
             self._counters.ties[index].bars.append(Bar(code, subject, nodes))

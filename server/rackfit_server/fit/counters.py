@@ -32,6 +32,10 @@ class Ties:
     option_key: int = -1
     option_domains: int = 1
 
+    @property
+    def links(self) -> tuple[Link, ...]:
+        return *self.local.values(), *self.entangled.values()
+
 
 class Key(NamedTuple):
     """A division of the nodes into domains."""
@@ -131,22 +135,6 @@ class Counters:
         slices = self.slices.setdefault((sliced.key, sliced.group), fresh)
         assert slices.times * sliced.size == replicas
         slices.sizes[index], self.entangled = sliced.size, True
-
-    def in_whole_slices(self, placed: Ints) -> bool:
-        """For a placement of every replica."""
-        taken: dict[tuple[str, int], Ints] = {}
-        for key, _, exclusive, sizes in self.slices.values():
-            held = []
-            for index, size in sizes.items():
-                nodes, replicas = placed[placed[:, at.SET] == index][:, [at.NODE, at.REPLICAS]].T
-                domains = nodes if key < 0 else self.domains[key][nodes]
-                width = self.size if key < 0 else self.domains[key].max() + 1
-                held.append(np.bincount(domains, replicas, width) / size)
-            if (held[0] % 1).any() or any((each != held[0]).any() for each in held[1:]):
-                return False
-            if exclusive:
-                taken[exclusive, key] = taken.get((exclusive, key), 0) + held[0].astype(np.int64)
-        return all(each.max() <= 1 for each in taken.values())
 
     def settle_on(self, index: int, keys: Sequence[Key]) -> None:
         """Make these keys' domains part of a pod set's option."""

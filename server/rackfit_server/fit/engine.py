@@ -1,6 +1,5 @@
 """Deciding whether a workload fits a supply."""
 
-import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -12,12 +11,11 @@ from rackfit_proto.rackfit.v1.fit_pb2 import (
     Verdict,
 )
 from rackfit_server.fit import mixing
-from rackfit_server.fit.constraints import counters_of
 from rackfit_server.fit.kernel import layout as at
 from rackfit_server.fit.kernel.binding import charge
 from rackfit_server.fit.parts.placing import place_wants
-from rackfit_server.fit.problem import Problem, compile_problem, hardest_first
-from rackfit_server.fit.stages import attempt, table_of
+from rackfit_server.fit.problem import Problem, hardest_first, problem_of, rows_of
+from rackfit_server.fit.stages import attempt, part_of
 from rackfit_server.fit.supply.supply import Supply
 from rackfit_server.fit.verify import Binding, Surroundings, is_valid
 from rackfit_server.model.parts import NO_GRANTS, Grant, Granted
@@ -94,17 +92,14 @@ def decide(
             wanting = True
         if each.gpus and each.gpus.mixed and not mixes:
             supply, mixes = mixing.as_seen_by(supply, pod_sets), True
-    table, patience = supply.table, len(supply.nodes) if tidy else _PATIENCE
+    patience = len(supply.nodes) if tidy else _PATIENCE
     if wanting:
         outcome, placed, granted = place_wants(
             supply, pod_sets, deadline, partial(attempt, supply, patience)
         )
         stage, problem = at.SEARCH, None
     else:
-        problem, granted = (
-            compile_problem(table, pod_sets, counters_of(supply, pod_sets)),
-            NO_GRANTS,
-        )
+        problem, granted = problem_of(supply, pod_sets), NO_GRANTS
         outcome, stage, placed = attempt(supply, patience, problem, deadline, None)
     decision = Decision(
         _VERDICTS[outcome], supply, workload, pod_sets, placed, stage, (), problem, granted
@@ -171,7 +166,7 @@ def occupy(decision: Decision) -> None:
     """Take a placement just made out of a scratch supply's arrays and pools, but not its nodes."""
     supply, problem = decision.supply, decision.problem
     assert problem
-    charge(supply.table.arrays, problem.asked, table_of(decision.placed))
+    charge(supply.table.arrays, problem.asked, rows_of(decision.placed))
     supply.terms = supply.terms.less(decision.workload.in_pools())
 
 
@@ -182,7 +177,7 @@ def _despite_doubts(
     sure = None
     if all(doubt.avoidable for doubt in doubts):
         cautious = hopeful._replace(pod_sets=[_cautious(s, doubts) for s in workload.pod_sets])
-        sure = decide(supply, cautious, deadline and (time.monotonic() + deadline) / 2, tidy)
+        sure = decide(supply, cautious, deadline and part_of(deadline, 1 / 2), tidy)
         if sure.verdict == VERDICT_FITS:
             return sure
     if spared := {unit for doubt in doubts if doubt.more_gpus for unit in doubt.units}:
@@ -213,7 +208,7 @@ def _phase_by_phase(
 ) -> Decision:
     """All at once if they fit so. A unit that is in several phases must stay where it is."""
     phases, whole = workload.phases, workload._replace(phases=())
-    together = decide(supply, whole, deadline and (time.monotonic() + deadline) / 2, tidy)
+    together = decide(supply, whole, deadline and part_of(deadline, 1 / 2), tidy)
     if together.verdict == VERDICT_FITS:
         return together
     pod_sets: list[PodSet] = []

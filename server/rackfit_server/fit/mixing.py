@@ -41,7 +41,7 @@ def could_split(supply: Supply) -> bool:
 
 def card_by_card(supply: Supply, workload: Workload) -> Workload:
     """The same question, with each card a choice of its own."""
-    present = sorted({sku for skus in supply.table.labels.present(skus_of) for sku in skus})
+    present = sorted(supply.table.skus())
 
     def wanting(pod_set: PodSet) -> PodSet:
         if not (gpus := pod_set.gpus):
@@ -68,7 +68,7 @@ def by_unions(supply: Supply, workload: Workload) -> Workload | None:
     By Hall's theorem the cards go round if, for each union of what pod sets accept, those that
     accept nothing else ask no more than the node has free of it.
     """
-    present = {sku for skus in supply.table.labels.present(skus_of) for sku in skus}
+    present = supply.table.skus()
     requests = {each.gpus for each in workload.pod_sets if each.gpus}
     accepted = {request: frozenset(filter(request.accepts, present)) for request in requests}
     unions = set(accepted.values())

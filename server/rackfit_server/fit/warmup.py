@@ -10,7 +10,6 @@ from numba.core import event
 
 from rackfit_server.fit.kernel import layout
 from rackfit_server.fit.kernel.binding import charge, open_candidates, sweep
-from rackfit_server.fit.kernel.bounds import candidates
 from rackfit_server.fit.kernel.census import take_census
 from rackfit_server.fit.kernel.fillings import fillings
 from rackfit_server.fit.kernel.judge import judge
@@ -54,8 +53,8 @@ def warm_up(on_compile: Callable[[], None]) -> None:
         charge(arrays, asked, one)
         sweep(arrays, asked, one, 0, 1)
         open_candidates(arrays, asked, one, np.zeros(1, np.int64))
-        whole = candidates(arrays, asked, 1, True)
-        run = Refilling(supply.table, problem, Quota(whole, one[0, :1], one[0, :1] + 1))
+        whole = problem.candidates(cut=True)
+        run = Refilling(problem, Quota(whole, one[0, :1], one[0, :1] + 1))
         run.run(1, math.inf)
         prices = np.zeros(1)
         dearest(prices, run.loads.needs, prices, one[0], prices, one[0], -1)

@@ -9,8 +9,6 @@ from rackfit_server.model import traits
 from rackfit_server.model.labels import ABSENT, Requirement, Term
 from rackfit_server.model.nodes import Node, Taint
 
-_FEW_PAIRS = 64
-
 
 class Labelled(NamedTuple):
     """The node must match one of the terms, so with none no node does."""
@@ -35,14 +33,6 @@ class Toleration(NamedTuple):
     guards: str = ""
     """If set, it tolerates only taints that guard this."""
 
-    def covers(self, taint: Taint) -> bool:
-        return (
-            self.key in ("", taint.key)
-            and self.value in (None, taint.value)
-            and self.effect in ("", taint.effect)
-            and self.guards in ("", taint.guards)
-        )
-
 
 class Tolerating(NamedTuple):
     """Each of the node's taints must be tolerated."""
@@ -54,11 +44,9 @@ class Tolerating(NamedTuple):
         return REASON_CODE_TAINTED
 
     def covers(self, taint: Taint) -> bool:
-        return any(each.covers(taint) for each in self.tolerations)
+        return self.cover([taint])
 
     def cover(self, taints: Sequence[Taint]) -> bool:
-        if len(taints) * len(self.tolerations) <= _FEW_PAIRS:
-            return all(map(self.covers, taints))
         given = set(self.tolerations)
         return not any(given.isdisjoint(_covering(taint)) for taint in taints)
 

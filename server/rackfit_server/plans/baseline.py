@@ -99,8 +99,8 @@ class Baseline:
     def learn(self, scratch: Supply) -> None:
         """Index what a copy had to. The indexes are shared with the cluster that this came from."""
         self.figures.update(scratch.table.rows)
-        self.supply.table.labels.learn(scratch.table.labels)
-        self.supply.pod_index.learn(scratch.pod_index)
+        self.supply.table.labels.adopt(scratch.table.labels)
+        self.supply.pod_index.labels.adopt(scratch.pod_index.labels)
 
     def teams(self, spots: Iterable[Spot]) -> list[list[Spot]]:
         found: dict[Hashable, list[Spot]] = {}

@@ -8,12 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rackfit_server.fit.counters import Slices
-from rackfit_server.fit.domains.narrowing import sums
+from rackfit_server.fit.domains.narrowing import pairs_of, sums
 from rackfit_server.fit.kernel import layout as at
 from rackfit_server.fit.kernel.layout import Ints
 from rackfit_server.fit.kernel.search import MARGIN
-from rackfit_server.fit.problem import Problem
-from rackfit_server.fit.supply.table import Table
+from rackfit_server.fit.problem import Problem, as_floats
 
 
 @dataclass
@@ -42,10 +41,10 @@ class _Tie(NamedTuple):
 class Bundles:
     """A tie that cuts across another is left out, so a packing must still be checked."""
 
-    def __init__(self, table: Table, problem: Problem, candidates: Ints) -> None:
-        self._table, self._problem, self.candidates = table, problem, candidates
+    def __init__(self, problem: Problem, candidates: Ints) -> None:
+        self._table, self.problem, self.candidates = problem.table, problem, candidates
         self.sets, self.nodes = candidates[:, at.SET], candidates[:, at.NODE]
-        self._numbers = problem.rows()
+        self._needs = problem.needs()
         self._replicas = {which: each.replicas for which, each in enumerate(problem.pod_sets)}
         self._peers = list(self._same_domain())
         rows = np.arange(len(candidates))
@@ -73,7 +72,7 @@ class Bundles:
         if not self.room(self.root, spare)[0]:
             return True
         rivals: dict[tuple[int, str], list[Slices]] = defaultdict(list)
-        for each in (*self._slices, *self._peers):
+        for each in (*self.problem.slices, *self._peers):
             for family in {"", each.exclusive}:
                 others = rivals[each.key, family]
                 if all(other.sizes.keys().isdisjoint(each.sizes) for other in others):
@@ -82,14 +81,10 @@ class Bundles:
             len(each) > 1 and self._crowded(each, bool(f)) for (_, f), each in rivals.items()
         )
 
-    @property
-    def _slices(self) -> Collection[Slices]:
-        return self._problem.counters.slices.values() if self._problem.counters else ()
-
     def _crowded(self, rivals: Sequence[Slices], exclusive: bool) -> bool:
         """Whether the domains hold too few slices, even if all were as small as the smallest."""
         members = [which for each in rivals for which in each.sizes]
-        domains = self._problem.domains(rivals[0].key, self.nodes)
+        domains = self.problem.domains(rivals[0].key, self.nodes)
         rows = (np.isin(self.sets, members) & (domains >= 0)).nonzero()[0]
         held = self._any_room(members, rows, domains[rows], self.candidates[:, at.REPLICAS], 0)
         held //= min(sum(each.sizes.values()) for each in rivals)
@@ -99,54 +94,42 @@ class Bundles:
         self, members: Collection[int], rows: Ints, cells: Ints, spare: Ints, size: int
     ) -> Ints:
         """For each cell, the replicas of these sets in any mix, if each took the least of any."""
-        width = len(self._table.nodes)
-        pairs, pair = np.unique(cells * width + self.nodes[rows], return_inverse=True)
+        owners, nodes, pair = pairs_of(cells, self.nodes[rows])
         most = sums(pair, spare[rows])
-        needs = [{n.resource: n.amount for n in self._numbers[which].needs} for which in members]
-        for resource in set(needs[0]).intersection(*needs):
-            free = self._table.free[resource, pairs % width]
-            fitting = free // min(each[resource] for each in needs)
-            most = np.where(free == at.UNLIMITED, most, np.minimum(most, fitting))
-        return sums(pairs // width, most, size)
+        for resource, amounts in self._needs.items():
+            if least := amounts[list(members)].min():
+                free = self._table.figures(resource)[nodes]
+                most = np.where(free == at.UNLIMITED, most, np.minimum(most, free // least))
+        return sums(owners, most, size)
 
     def _pooled_room(self, bundle: Bundle, spare: Ints) -> Ints:
         """For each cell, by its total of each resource, less what no replica could use."""
-        width, size, sets = len(self._table.nodes), len(bundle.parents), self.sets[bundle.rows]
-        pairs, pair = np.unique(bundle.cells * width + self.nodes[bundle.rows], return_inverse=True)
-        needs: dict[int, Ints] = defaultdict(lambda: np.zeros(len(self._numbers), np.int64))
-        for which in bundle.sizes:
-            for need in self._numbers[which].needs:
-                needs[need.resource][which] = need.amount
+        size, sets = len(bundle.parents), self.sets[bundle.rows]
+        owners, nodes, pair = pairs_of(bundle.cells, self.nodes[bundle.rows])
         most = np.full(size, float(bundle.times))
-        for resource, amounts in needs.items():
-            free = self._table.free[resource, pairs % width]
-            usable = np.where(free == at.UNLIMITED, np.inf, free - free % np.gcd.reduce(amounts))
-            taken = np.bincount(pair, amounts[sets].astype(float) * spare[bundle.rows], len(pairs))
-            held = np.bincount(pairs // width, np.clip(usable, 0, taken), size)
+        for resource, amounts in self._needs.items():
+            if not (grain := np.gcd.reduce(amounts[list(bundle.sizes)])):
+                continue
+            free = self._table.figures(resource)[nodes]
+            usable = as_floats(free) - free % grain
+            taken = np.bincount(pair, amounts[sets].astype(float) * spare[bundle.rows], len(nodes))
+            held = np.bincount(owners, np.clip(usable, 0, taken), size)
             each = sum(float(amounts[which]) * count for which, count in bundle.sizes.items())
             most = np.minimum(most, held / each * MARGIN)
         return most.astype(np.int64)
 
     def _same_domain(self) -> Iterator[Slices]:
         """The pod sets of each Same, as one slice."""
-        peers: dict[tuple[int, int], dict[int, int]] = defaultdict(dict)
-        for which, (row, _, links) in enumerate(self._numbers):
-            for link in links:
-                if link.test == at.SAME:
-                    peers[link.start, link.key][which] = row.replicas
-        return (Slices(key, 1, "", sizes) for (_, key), sizes in peers.items())
+        for links in self.problem.linked().values():
+            if (first := next(iter(links.values()))).test == at.SAME:
+                yield Slices(first.key, 1, "", {which: self._replicas[which] for which in links})
 
     def _ties(self) -> list[_Tie]:
         """Outermost first."""
         shared = [each for each in self._peers if len(each.sizes) > 1]
         ties = [
-            _Tie(
-                each.sizes,
-                each.times,
-                self._problem.domains(each.key, self.nodes),
-                bool(each.exclusive),
-            )
-            for each in (*shared, *self._slices)
+            _Tie(sizes, times, self.problem.domains(key, self.nodes), bool(exclusive))
+            for key, times, exclusive, sizes in (*shared, *self.problem.slices)
         ]
         options = self.candidates[:, at.OPTION]
         firsts = self.sets[self.candidates[:, at.RANK] == 0]
@@ -160,11 +143,9 @@ class Bundles:
             if sizes.keys() <= loose and times % bundle.times == 0:
                 loose -= sizes.keys()
                 own = np.isin(sets, list(sizes)) & (domains[bundle.rows] >= 0)
-                rows, width = bundle.rows[own], int(domains.max()) + 1
-                pairs, cells = np.unique(
-                    bundle.cells[own] * width + domains[rows], return_inverse=True
-                )
-                inner = Bundle(sizes, times, rows, cells, pairs // max(width, 1), exclusive)
+                rows = bundle.rows[own]
+                parents, _, cells = pairs_of(bundle.cells[own], domains[rows])
+                inner = Bundle(sizes, times, rows, cells, parents, exclusive)
                 self._grow(inner, ties[index + 1 :])
                 bundle.inner.append(inner)
         # The largest are the hardest to find a domain for.

@@ -14,6 +14,13 @@ def sums(groups: Ints, amounts: Ints, size: int = 0) -> Ints:
     return np.bincount(groups, amounts, size).astype(np.int64)
 
 
+def pairs_of(firsts: Ints, seconds: Ints) -> tuple[Ints, Ints, Ints]:
+    """The distinct pairs in order, as their firsts and seconds, and then each one's place there."""
+    width = seconds.max(initial=0) + 1
+    pairs, places = np.unique(firsts * width + seconds, return_inverse=True)
+    return pairs // width, pairs % width, places
+
+
 def fewest(rooms: Ints, wanted: int, levels: Sequence[Ints]) -> Ints:
     """The things in as few domains as hold `wanted`, level by level. All, if they fall short."""
     things = rooms.nonzero()[0]
@@ -40,9 +47,8 @@ def snuggest(domains: Ints, rooms: Ints, wanted: int, levels: Sequence[Ints]) ->
         return int(names[0])
     counts, spares = [], [sums(own, rooms)]
     for level in levels:
-        width = int(level.max()) + 1
-        pairs, pair = np.unique(own * width + level, return_inverse=True)
-        owners, held = pairs // width, sums(pair, rooms)
+        owners, _, pair = pairs_of(own, level)
+        held = sums(pair, rooms)
         order = np.lexsort((-held, owners))
         needed = shares(owners[order], held[order], np.full(len(names), wanted)) > 0
         counts.append(sums(owners[order], needed.astype(np.int64), len(names)))

@@ -5,13 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from rackfit_server.fit.domains.bundles import Bundle, Bundles
-from rackfit_server.fit.domains.narrowing import fewest, shares, snuggest, sums
+from rackfit_server.fit.domains.narrowing import fewest, pairs_of, shares, snuggest, sums
 from rackfit_server.fit.kernel import layout as at
 from rackfit_server.fit.kernel.binding import open_candidates
 from rackfit_server.fit.kernel.layout import Ints
-from rackfit_server.fit.problem import Problem
 from rackfit_server.fit.supply.columns import Mask
-from rackfit_server.fit.supply.table import Table
 
 # Each trial of what cells can really hold takes an eighth off those that fall short.
 _TRIALS = 16
@@ -19,18 +17,13 @@ _TRIALS = 16
 
 class DomainPacker:
     def __init__(
-        self,
-        table: Table,
-        problem: Problem,
-        bundles: Bundles,
-        levels: Sequence[Ints] = (),
-        weights: Sequence[int] = (),
+        self, bundles: Bundles, levels: Sequence[Ints] = (), weights: Sequence[int] = ()
     ) -> None:
         """`levels` give each node's domain. A pod set with a weight, which is what a replica takes
         of the scarce thing, is kept in few of them."""
-        self._table, self._problem, self._bundles, self._levels = table, problem, bundles, levels
-        self._weights = np.array(weights or [0] * len(problem.pod_sets), np.int64)
-        self._tier_rows = np.array([row.tier_row for row, _, _ in problem.rows()])
+        self._problem, self._bundles, self._levels = bundles.problem, bundles, levels
+        self._table = self._problem.table
+        self._weights = np.array(weights or [0] * len(self._problem.pod_sets), np.int64)
         self._on = np.zeros(len(bundles.candidates), np.int64)
 
     def placement(self) -> Ints:
@@ -81,7 +74,7 @@ class DomainPacker:
         if bundle.inner:
             keys.append(-rooms)
         else:
-            keys.append(self._table.tier[self._tier_rows[next(iter(bundle.sizes))], nodes])
+            keys.append(self._table.tier[self._problem.row(min(bundle.sizes)).tier_row, nodes])
         cells = cells[np.lexsort([key[cells] for key in (*reversed(keys), bundle.parents)])]
         dealt[cells] = shares(bundle.parents[cells], rooms[cells], wanted)
         return dealt
@@ -121,16 +114,15 @@ class DomainPacker:
         self, bundle: Bundle, cells: Mask, spare: Ints, weights: Ints
     ) -> tuple[Ints, Ints, Ints]:
         """Each node of these cells: its cell, its place, and the most weight that it can take."""
-        own, width = cells[bundle.cells], len(self._table.nodes)
+        own = cells[bundle.cells]
         rows = bundle.rows[own]
         held = spare[rows] * weights[self._bundles.sets[rows]]
         if len(bundle.sizes) == 1:
             return bundle.cells[own], self._bundles.nodes[rows], held
-        pairs = bundle.cells[own] * width + self._bundles.nodes[rows]
-        pairs, pair = np.unique(pairs, return_inverse=True)
-        most = np.zeros(len(pairs), np.int64)
+        owners, nodes, pair = pairs_of(bundle.cells[own], self._bundles.nodes[rows])
+        most = np.zeros(len(nodes), np.int64)
         np.maximum.at(most, pair, held)
-        return pairs // width, pairs % width, most
+        return owners, nodes, most
 
     def _weight(self, bundle: Bundle) -> int:
         return sum(int(self._weights[which]) * size for which, size in bundle.sizes.items())

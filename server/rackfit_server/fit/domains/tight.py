@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rackfit_server.fit.constraints import counters_of
 from rackfit_server.fit.domains.bundles import Bundles
 from rackfit_server.fit.domains.levels import (
     domains_of,
@@ -19,7 +18,8 @@ from rackfit_server.fit.kernel import layout as at
 from rackfit_server.fit.kernel.layout import Ints
 from rackfit_server.fit.ordering import Ordering
 from rackfit_server.fit.parts.placing import place_wants
-from rackfit_server.fit.problem import Problem, compile_problem
+from rackfit_server.fit.problem import Problem, problem_of, rows_of
+from rackfit_server.fit.stages import Found
 from rackfit_server.model.workloads import PodSet
 
 # Pod sets times nodes. Past this the candidates alone would take a hundred megabytes.
@@ -55,13 +55,13 @@ def _packed(
     decision: Decision, sets: Sequence[PodSet], levels: Sequence[Ints], weights: Sequence[int]
 ) -> Decision | None:
     """The decision with a placement that obeys `sets`, which stand for its own."""
-    supply, table = decision.supply, decision.supply.table
+    supply = decision.supply
 
-    def attempt(problem: Problem, *_: object) -> tuple[int, int, list[int]]:
-        ordering = Ordering(table, problem)
+    def attempt(problem: Problem, *_: object) -> Found:
+        ordering = Ordering(problem)
         rows = ordering.candidates
         if len(rows):
-            packer = DomainPacker(table, problem, Bundles(table, problem, rows), levels, weights)
+            packer = DomainPacker(Bundles(problem, rows), levels, weights)
             rows = ordering.checked(packer.placement(), _STEPS)
         return at.FITS if len(rows) else at.OPEN, at.GREEDY, rows.ravel().tolist()
 
@@ -69,13 +69,13 @@ def _packed(
         _, placed, granted = place_wants(supply, sets, None, attempt)
         found = decision._replace(placed=placed, granted=granted)
         return recheck(found, supply) if placed else None
-    placed = attempt(decision.problem or compile_problem(table, sets, counters_of(supply, sets)))[2]
+    placed = attempt(decision.problem or problem_of(supply, sets))[2]
     return decision._replace(placed=placed) if placed else None
 
 
 def _nodes(placed: Sequence[int], weights: Sequence[int]) -> Ints:
     """Those of the pod sets that have a weight."""
-    rows = np.array(placed).reshape(-1, at.OPTION)
+    rows = rows_of(placed)
     return np.unique(rows[np.array(weights)[rows[:, at.SET]] > 0, at.NODE])
 
 

@@ -28,7 +28,7 @@ class Blame:
         bars = [(each.code, each.subject) for each in findings.ruled_out if each.by_pods]
         linked = findings.sums.room < findings.sums.bare_room
         if findings.sums.bare_room < pod_set.replicas and (
-            not bars or examine(table, compile_problem(table, [pod_set], None), 0)
+            not bars or examine(compile_problem(table, [pod_set], None), 0)
         ):
             return None
         causes = bars if findings.sums.bare_room < pod_set.replicas else []
@@ -45,7 +45,7 @@ class Blame:
         needed = self._needed(sets)
         if not needed or self._workload.monotone:
             sets = self._fewest(_keeping(sets, needed))
-        if needed and self._verdict(_keeping(sets, ())) != code.VERDICT_NO_FIT:
+        if needed and not is_refused(self._supply, *_keeping(sets, ())):
             owners = [each for each in sets if not set(needed).isdisjoint(each.constraints)]
             subjects = list(dict.fromkeys(each.subject for each in needed))
             room = self._most(sets[0]) if len(sets) == 1 else None
@@ -65,14 +65,14 @@ class Blame:
         needed = list(dict.fromkeys(each for pod_set in sets for each in pod_set.constraints))
         for constraint in needed[::-1][: self._tries(sets)]:
             rest = [each for each in needed if each is not constraint]
-            if self._verdict(_keeping(sets, rest)) == code.VERDICT_NO_FIT:
+            if is_refused(self._supply, *_keeping(sets, rest)):
                 needed = rest
         return needed
 
     def _fewest(self, sets: Sequence[PodSet]) -> Sequence[PodSet]:
         for pod_set in sets[::-1][: self._tries(sets)]:
             rest = [other for other in sets if other is not pod_set]
-            if rest and self._verdict(rest) == code.VERDICT_NO_FIT:
+            if rest and is_refused(self._supply, *rest):
                 sets = rest
         return sets
 
@@ -82,7 +82,7 @@ class Blame:
         low, high = 0, pod_set.replicas // step - 1
         while low < high:
             middle = (low + high + 1) // 2
-            verdict = self._verdict([pod_set._replace(replicas=middle * step)])
+            verdict = quick_verdict(self._supply, pod_set._replace(replicas=middle * step))
             if verdict == code.VERDICT_UNDECIDED:
                 return None
             low, high = (middle, high) if verdict == code.VERDICT_FITS else (low, middle - 1)
@@ -91,9 +91,14 @@ class Blame:
     def _tries(self, sets: Sequence[PodSet]) -> int:
         return _WORK // (len(sets) * (len(self._supply.nodes) + 2000))
 
-    def _verdict(self, sets: Sequence[PodSet]) -> int:
-        bare = [each._replace(pools={}) if each.pools else each for each in sets]
-        return decide(self._supply, Workload("", bare)).verdict
+
+def quick_verdict(supply: Supply, *sets: PodSet) -> int:
+    """By nodes alone."""
+    return decide(supply, Workload("", [each._replace(pools={}) for each in sets])).verdict
+
+
+def is_refused(supply: Supply, *sets: PodSet) -> bool:
+    return quick_verdict(supply, *sets) == code.VERDICT_NO_FIT
 
 
 def _keeping(sets: Sequence[PodSet], kept: Collection[Constraint]) -> list[PodSet]:

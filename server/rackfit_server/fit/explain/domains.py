@@ -4,7 +4,6 @@ import numpy as np
 
 from rackfit_proto.rackfit.v1 import fit_pb2 as code
 from rackfit_proto.rackfit.v1.fit_pb2 import GroupFit, Reason
-from rackfit_server.fit.constraints import counters_of
 from rackfit_server.fit.domains.levels import (
     cluster_levels,
     levels_of,
@@ -17,10 +16,9 @@ from rackfit_server.fit.engine import Decision, decide
 from rackfit_server.fit.explain.wording import names_of
 from rackfit_server.fit.kernel import layout as at
 from rackfit_server.fit.kernel.binding import open_candidates
-from rackfit_server.fit.kernel.bounds import candidates
 from rackfit_server.fit.kernel.layout import Ints
 from rackfit_server.fit.parts.rooms import Rooms
-from rackfit_server.fit.problem import compile_problem
+from rackfit_server.fit.problem import problem_of
 from rackfit_server.fit.supply.supply import Supply
 from rackfit_server.model import traits
 from rackfit_server.model.constraints import Constraint, Same, Sliced
@@ -136,16 +134,12 @@ def _rooms(supply: Supply, pod_set: PodSet, key: str) -> tuple[list[str], Ints]:
         # A cluster's only network is not worth naming.
         return names, rooms
     kept = tuple(each for each in pod_set.constraints if not isinstance(each, Same | Sliced))
-
-    def problem_of(replicas: int) -> tuple[bytes, Ints, Ints]:
-        sets = [pod_set._replace(replicas=replicas, constraints=kept)]
-        return compile_problem(table, sets, counters_of(supply, sets)).asked
-
+    loose = pod_set._replace(constraints=kept)
     # With one replica, no kind of GPU is left out for having too few.
-    found = candidates(table.arrays, problem_of(1), len(table.nodes), False)
+    found = problem_of(supply, [loose._replace(replicas=1)]).candidates(cut=False)
     found[:, at.REPLICAS] = pod_set.replicas
     on = np.zeros(len(found), np.int64)
-    spare = open_candidates(table.arrays, problem_of(pod_set.replicas), found, on)
+    spare = open_candidates(table.arrays, problem_of(supply, [loose]).asked, found, on)
     if pod_set.wants:
         devices = Rooms(supply.parts(), pod_set.wants, supply.allowed).bound(pod_set.replicas)
         spare = np.minimum(spare, devices[found[:, at.NODE]])

@@ -5,7 +5,7 @@ from rackfit_server.fit.kernel import census
 from rackfit_server.fit.kernel.census import Lack, Sums, take_census
 from rackfit_server.fit.problem import Problem
 from rackfit_server.fit.supply.masks import FIRST_RULE, NO_SUCH_GPU
-from rackfit_server.fit.supply.table import Allocatable, Table
+from rackfit_server.fit.supply.table import Allocatable
 from rackfit_server.model.records import Record
 from rackfit_server.model.resources import (
     CPU,
@@ -123,10 +123,9 @@ class Findings(Record, frozen=True):
         return code.REASON_CODE_FRAGMENTED if cards.kind_room < wanted else 0
 
 
-def examine(table: Table, problem: Problem, which: int) -> Findings | None:
+def examine(problem: Problem, which: int) -> Findings | None:
     """None if the pod set fits alone, by its local links."""
-    pod_set = problem.pod_sets[which]
-    bars = problem.counters.ties[which].bars if problem.counters else ()
+    table, pod_set, bars = problem.table, problem.pod_sets[which], problem.ties[which].bars
     causes = min(FIRST_RULE + len(pod_set.rules) + len(bars), 256)
     numbers = take_census(table.arrays, problem.asked, len(table.nodes), which, causes).tolist()
     if not numbers:
@@ -149,7 +148,7 @@ def examine(table: Table, problem: Problem, which: int) -> Findings | None:
                 ruled_out.append(RuledOut(bars[bar].code, bars[bar].subject, nodes, examples, True))
             else:
                 ruled_out.append(RuledOut(*_named(pod_set, cause), nodes, examples))
-    cards = _cards(table, problem, which, sums, shortfalls) if shortfalls else None
+    cards = _cards(problem, which, sums, shortfalls) if shortfalls else None
     return Findings(pod_set, sums, ruled_out, unreported, shortfalls, cards)
 
 
@@ -165,17 +164,15 @@ def _named(pod_set: PodSet, cause: int) -> tuple[int, str]:
     return code.REASON_CODE_NO_SUCH_RESOURCE, listed(extended)
 
 
-def _cards(
-    table: Table, problem: Problem, which: int, sums: Sums, shortfalls: list[Shortfall]
-) -> Cards | None:
+def _cards(problem: Problem, which: int, sums: Sums, shortfalls: list[Shortfall]) -> Cards | None:
     if problem.pod_sets[which].gpus:
         return Cards(
             shortfalls[-1], sums.installed, sums.closed_gpus, sums.kind_free, sums.kind_room
         )
     for each in shortfalls:
         if "/" in each.resource and GPU_RESOURCE.fullmatch(each.resource):
-            row, installed = problem.rows()[which][0], table.figures(Allocatable(each.resource))
-            causes = table.barred[row.mask, : len(installed)]
+            row, installed = problem.row(which), problem.table.figures(Allocatable(each.resource))
+            causes = problem.table.barred[row.mask, : len(installed)]
             serving, closed = (
                 int(installed.sum(where=nodes, dtype=float))
                 for nodes in (causes == 0, causes >= row.closed)

@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from rackfit_server.fit.constraints import counters_of
 from rackfit_server.fit.engine import Decision
 from rackfit_server.fit.kernel import layout as at
-from rackfit_server.fit.kernel.bounds import candidates
 from rackfit_server.fit.kernel.layout import Ints
-from rackfit_server.fit.problem import compile_problem
+from rackfit_server.fit.problem import problem_of
 
 MAY_BE_MISSED = (
     "The default scheduler places one pod at a time and may miss this placement, leaving some "
@@ -33,37 +31,33 @@ def may_be_missed(fit: Decision) -> bool:
     used = {place for _, place, _, _ in fit.rows()}
     if any(lowest <= pod.priority < highest and place in used for place, pod in supply.nominated()):
         return True
-    table = supply.table
-    problem = fit.problem or compile_problem(table, sets, counters_of(supply, sets))
-    if problem.counters and problem.counters.slices:
+    problem = fit.problem or problem_of(supply, sets)
+    if problem.slices:
         return True
-    rows = problem.rows()
     wide = [
         link.test
-        for row, _, links in rows
-        for index, link in enumerate(links, row.first_link)
-        if index >= row.end_local or link.test == at.SAME
+        for ties in problem.ties
+        for link in ties.links
+        if link.start in ties.entangled or link.test == at.SAME
     ]
     if len(sets) == 1:
         return wide not in ([], [at.AT_MOST], [at.SPREAD])
-    if wide:
+    if wide or not len(found := problem.candidates(cut=True)):
         return True
-    found = candidates(table.arrays, problem.asked, len(table.nodes), True)
-    if not len(found):
-        return True
-    own = np.split(found[:, at.NODE], np.searchsorted(found[:, at.SET], range(1, len(rows))))
-    needs = [{need.resource: need.amount for need in needs} for _, needs, _ in rows]
-    counters = [{link.start for link in links} for _, _, links in rows]
+    own = np.split(found[:, at.NODE], np.searchsorted(found[:, at.SET], range(1, len(sets))))
+    needs = [{name: amount for name, amount in each.requests.items() if amount} for each in sets]
+    table, counters = supply.table, [ties.local.keys() for ties in problem.ties]
+    masks = [problem.row(which).mask for which in range(len(sets))]
 
     def is_safe(which: int) -> bool:
         """Whether it takes more pods to fill all its nodes than could get there first."""
         nodes = own[which]
         if len(nodes) >= total:
             return True
-        free = {resource: table.free[resource, nodes] for resource in needs[which]}
+        free = {resource: table.figures(resource)[nodes] for resource in needs[which]}
         rivals = [which]
 
-        def fillers(free: dict[int, Ints], rivals: list[int]) -> int:
+        def fillers(free: dict[str, Ints], rivals: list[int]) -> int:
             """Summed over the nodes, the fewest of these sets' pods that leave no room."""
             fewest = np.full(len(nodes), 1 if counters[which] else total)
             for resource, amount in needs[which].items():
@@ -71,12 +65,12 @@ def may_be_missed(fit: Decision) -> bool:
                 fewest = np.minimum(fewest, (free[resource] - amount) // largest + 1)
             return int(np.maximum(fewest, 0).sum())
 
-        for other, (row, _, _) in enumerate(rows):
-            there = table.barred[row.mask, nodes] == 0
+        for other, mask in enumerate(masks):
+            there = table.barred[mask, nodes] == 0
             if other == which or not there.any():
                 continue
             # A set that would not matter even if it all went to each node is no rival.
-            taken = {r: min(needs[other].get(r, 0) * row.replicas, 2**62) for r in free}
+            taken = {r: min(needs[other].get(r, 0) * sets[other].replicas, 2**62) for r in free}
             left = {r: np.maximum(free[r] - there * taken[r], 0) for r in free}
             enough = min(fillers(free, [which]), sets[which].replicas)
             if counters[which] & counters[other] or fillers(left, [which]) < enough:
@@ -85,4 +79,4 @@ def may_be_missed(fit: Decision) -> bool:
                 free = left
         return fillers(free, rivals) >= sum(sets[rival].replicas for rival in rivals)
 
-    return not all(map(is_safe, range(len(rows))))
+    return not all(map(is_safe, range(len(sets))))

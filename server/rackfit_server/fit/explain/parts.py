@@ -7,15 +7,15 @@ import numpy as np
 from rackfit_common.free.shares import CORES, MEMORY
 from rackfit_common.quantities import approximate_bytes
 from rackfit_proto.rackfit.v1 import fit_pb2 as code
-from rackfit_server.fit.engine import decide
 from rackfit_server.fit.explain import wording
+from rackfit_server.fit.explain.blame import is_refused, quick_verdict
 from rackfit_server.fit.parts.rooms import Rooms
 from rackfit_server.fit.supply.columns import Mask
 from rackfit_server.fit.supply.supply import Supply
 from rackfit_server.model.cards import Card
 from rackfit_server.model.parts import SLOTS, Wants
 from rackfit_server.model.resources import PODS
-from rackfit_server.model.workloads import PodSet, Workload
+from rackfit_server.model.workloads import PodSet
 from rackfit_server.words import listed, plural
 
 
@@ -44,9 +44,10 @@ def unmet_wants(supply: Supply, pod_set: PodSet, fits_without: bool) -> Unmet | 
     bound, suitable = rooms.bound(replicas), supply.table.passing(pod_set.rules)
     if not suitable.any():
         return None
-    alone = pod_set._replace(constraints=(), pools={})
+    alone = pod_set._replace(constraints=())
     if (room := int(bound[suitable].sum())) < replicas:
-        exact = not room or _verdict(supply, alone._replace(replicas=room)) == code.VERDICT_FITS
+        fewer = alone._replace(replicas=room)
+        exact = not room or quick_verdict(supply, fewer) == code.VERDICT_FITS
         at_most = "" if exact else "at most "
         message = f"{needs}; there is room for {at_most}{room:,} of {plural(replicas, 'replica')}"
         for end, rule in enumerate(pod_set.rules if bound.sum() >= replicas else (), 1):
@@ -59,11 +60,11 @@ def unmet_wants(supply: Supply, pod_set: PodSet, fits_without: bool) -> Unmet | 
         if left and (most := int(index.by_node(there & rooms.usable())[full].max(initial=0))):
             left = f". Where there is none, at most {most:,} of a node's devices can take a share"
         return Unmet(busy, message + left, len(full), nearest)
-    if not fits_without or not _is_refused(supply, alone):
+    if not fits_without or not is_refused(supply, alone):
         return None
-    if wants.alike and not _is_refused(supply, alone._replace(wants=wants._replace(alike=None))):
+    if wants.alike and not is_refused(supply, alone._replace(wants=wants._replace(alike=None))):
         return Unmet(code.REASON_CODE_GPUS_MIXED, f"{needs}, all of one kind; no kind has the room")
-    if _is_refused(supply, alone._replace(requests={PODS: 1})):
+    if is_refused(supply, alone._replace(requests={PODS: 1})):
         return Unmet(busy, f"{needs}; the devices that are free do not go together so")
     lacks = listed([wording.noun(name) for name, n in pod_set.requests.items() if n], "or")
     stranded = code.REASON_CODE_GPUS_STRANDED if wants.gpus else code.REASON_CODE_FRAGMENTED
@@ -94,15 +95,5 @@ def _emptiest(supply: Supply, among: Mask) -> tuple[str, str]:
     if not (isinstance(part.kind, Card) and part.kind.memory and room[best] >= 0):
         return node, ""
     left = f"{approximate_bytes(int(room[best]))} and {dict(part.left)[CORES]}% of its cores"
-    return (
-        node,
-        f". Where there is none, the emptiest card is {part.id} on {node}, with {left} left",
-    )
-
-
-def _is_refused(supply: Supply, pod_set: PodSet) -> bool:
-    return _verdict(supply, pod_set) == code.VERDICT_NO_FIT
-
-
-def _verdict(supply: Supply, pod_set: PodSet) -> int:
-    return decide(supply, Workload("", [pod_set])).verdict
+    emptiest = f"the emptiest card is {part.id} on {node}"
+    return node, f". Where there is none, {emptiest}, with {left} left"

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from rackfit_common.quantities import approximate_bytes
 from rackfit_proto.rackfit.v1 import fit_pb2 as code
 from rackfit_proto.rackfit.v1.fit_pb2 import GroupFit, Reason, ReasonCode
-from rackfit_server.fit.constraints import counters_of
 from rackfit_server.fit.engine import Decision
 from rackfit_server.fit.explain import wording
 from rackfit_server.fit.explain.blame import Blame
@@ -13,23 +12,27 @@ from rackfit_server.fit.explain.domains import name_domains
 from rackfit_server.fit.explain.findings import Findings, RuledOut, examine, lack_code
 from rackfit_server.fit.explain.parts import unmet_wants
 from rackfit_server.fit.mixing import as_seen_by
-from rackfit_server.fit.problem import compile_problem
+from rackfit_server.fit.problem import problem_of
 from rackfit_server.fit.supply.supply import Supply
 from rackfit_server.fit.supply.table import Table
 from rackfit_server.model.resources import GPUS
 from rackfit_server.model.terms import LEASED_IPS, Requirements, Terms
-from rackfit_server.model.workloads import PodSet, Workload
+from rackfit_server.model.workloads import Obstacle, PodSet, Workload
 from rackfit_server.words import duration, listed, plural
 
 
 def add_reasons(fit: GroupFit, refusal: Decision) -> None:
     """Add every obstacle that stands by itself. If none does, the pod sets conflict."""
     supply, workload = refusal.supply, refusal.workload
-    for cause, message, units in workload.obstacles:
+    terms, required = supply.terms, workload.requirements
+    short = terms.short_of(workload.in_pools())
+    for cause, message, units in (
+        *workload.obstacles,
+        *(_unmet(terms, required) if required else ()),
+        *(_short_pool(terms, workload, name, need) for name, need in short.items()),
+    ):
         add_reason(fit, cause, message, workload, units)
-    if workload.requirements:
-        _requirements(fit, supply.terms, workload, workload.requirements)
-    missing = _pools(fit, supply.terms, workload)
+    missing = short.keys() - terms.pools.keys()
     sets = workload.pod_sets
     # The pod sets of one unit differ only in ways that its author did not write.
     alone = {findings.pod_set.unit: findings for findings in _unfit_alone(refusal)}
@@ -52,8 +55,8 @@ def _unfit_alone(refusal: Decision) -> Iterator[Findings]:
     sets = problem.pod_sets if problem else refusal.workload.pod_sets
     for which, pod_set in enumerate(sets):
         if (own := _as_seen_alone(refusal.supply, pod_set)) is not seen or not problem:
-            seen, problem = own, compile_problem(own.table, sets, counters_of(own, sets))
-        if findings := examine(seen.table, problem, which):
+            seen, problem = own, problem_of(own, sets)
+        if findings := examine(problem, which):
             yield findings
 
 
@@ -81,65 +84,45 @@ def add_reason(
     return reason
 
 
-def _requirements(fit: GroupFit, terms: Terms, workload: Workload, required: Requirements) -> None:
+def _unmet(terms: Terms, required: Requirements) -> Iterator[Obstacle]:
     if not terms.gives_notice(required):
         offered = duration(terms.notice) if terms.notice else "none"
-        message = f"it needs a reclamation window of {duration(required.notice)}"
-        add_reason(
-            fit, code.REASON_CODE_RECLAMATION_WINDOW, f"{message}; the provider offers {offered}"
-        )
+        asked = f"it needs a reclamation window of {duration(required.notice)}"
+        message = f"{asked}; the provider offers {offered}"
+        yield Obstacle(code.REASON_CODE_RECLAMATION_WINDOW, message)
     if (provider := terms.provider) is None:
         return
     for need in provider.incapable(required):
         message = f"the provider does not declare {need}"
-        add_reason(fit, code.REASON_CODE_CAPABILITY_MISSING, message, workload, [need.unit])
-    if undeclared := list(provider.undeclared(required)):
-        pairs = listed([f"{key}={value}" for key, value in undeclared])
-        add_reason(
-            fit, code.REASON_CODE_ATTRIBUTE_MISSING, f"the provider does not declare {pairs}"
-        )
+        yield Obstacle(code.REASON_CODE_CAPABILITY_MISSING, message, (need.unit,))
+    if undeclared := [f"{key}={value}" for key, value in provider.undeclared(required)]:
+        message = f"the provider does not declare {listed(undeclared)}"
+        yield Obstacle(code.REASON_CODE_ATTRIBUTE_MISSING, message)
     for auditors in provider.unsigned(required):
         message = f"the required attributes are not signed by {listed(auditors, 'or')}"
-        add_reason(fit, code.REASON_CODE_SIGNATURE_MISSING, message)
+        yield Obstacle(code.REASON_CODE_SIGNATURE_MISSING, message)
 
 
-def _pools(fit: GroupFit, terms: Terms, workload: Workload) -> set[str]:
-    """Gives the classes that have no pool."""
-    missing = set()
-    for name, need in terms.short_of(workload.in_pools()).items():
-        free = terms.pools.get(name)
-        if name == LEASED_IPS:
-            wanted = f"the group needs {plural(need, 'leased IP')}"
-            if free is None:
-                add_reason(
-                    fit, code.REASON_CODE_NO_LEASED_IPS, f"{wanted}; the cluster leases none"
-                )
-            elif name in terms.unreported:
-                add_reason(
-                    fit, code.REASON_CODE_NOT_REPORTED, f"{wanted}; their number is not reported"
-                )
-            else:
-                add_reason(fit, code.REASON_CODE_LEASED_IPS_BUSY, f"{wanted}, with {free} free")
-            continue
-        classes = f"the cluster's pools: {listed(sorted(filter(None, terms.pools)))}"
+def _short_pool(terms: Terms, workload: Workload, name: str, need: int) -> Obstacle:
+    free, unreported = terms.pools.get(name), code.REASON_CODE_NOT_REPORTED
+    if name == LEASED_IPS:
+        wanted = f"the group needs {plural(need, 'leased IP')}"
         if free is None:
-            missing.add(name)
-            cause, message = (
-                code.REASON_CODE_NO_SUCH_POOL,
-                f"there is no storage pool of class {name}",
-            )
-        elif name in terms.unreported:
-            cause, message = (
-                code.REASON_CODE_NOT_REPORTED,
-                f"the size of pool {name} is not reported",
-            )
-        else:
-            cause = code.REASON_CODE_POOL_FULL
-            needed, left, lack = map(approximate_bytes, (need, free, need - free))
-            message = f"pool {name} has {left} free and the volumes need {needed}: it lacks {lack}"
-        users = [each.unit for each in workload.pod_sets if name in each.pools]
-        add_reason(fit, cause, f"{message} ({classes})", workload, users)
-    return missing
+            return Obstacle(code.REASON_CODE_NO_LEASED_IPS, f"{wanted}; the cluster leases none")
+        if name in terms.unreported:
+            return Obstacle(unreported, f"{wanted}; their number is not reported")
+        return Obstacle(code.REASON_CODE_LEASED_IPS_BUSY, f"{wanted}, with {free} free")
+    if free is None:
+        cause, message = code.REASON_CODE_NO_SUCH_POOL, f"there is no storage pool of class {name}"
+    elif name in terms.unreported:
+        cause, message = unreported, f"the size of pool {name} is not reported"
+    else:
+        cause = code.REASON_CODE_POOL_FULL
+        needed, left, lack = map(approximate_bytes, (need, free, need - free))
+        message = f"pool {name} has {left} free and the volumes need {needed}: it lacks {lack}"
+    classes = f"the cluster's pools: {listed(sorted(filter(None, terms.pools)))}"
+    users = tuple(each.unit for each in workload.pod_sets if name in each.pools)
+    return Obstacle(cause, f"{message} ({classes})", users)
 
 
 def _pod_set(

@@ -7,7 +7,6 @@ from rackfit_common.free.amounts import UNLIMITED
 from rackfit_common.quantities import approximate_bytes
 from rackfit_proto.rackfit.v1 import fit_pb2 as code
 from rackfit_server.fit.explain.findings import Cards, Findings, RuledOut, Shortfall
-from rackfit_server.fit.supply.masks import skus_of
 from rackfit_server.fit.supply.table import Table
 from rackfit_server.hardware.accelerators import is_only_by_name
 from rackfit_server.hardware.skus import Sku
@@ -218,9 +217,8 @@ def _no_suitable_node(table: Table, findings: Findings, cause: int) -> str:
 
 def devices_of(table: Table) -> str:
     """What the cluster has instead. Those that no request for a GPU gets go by their resources."""
-    labels = table.labels
-    gpus = _listed_skus(frozenset().union(*labels.present(skus_of)))
-    others = filter(is_only_by_name, frozenset().union(*labels.present(_extended_of)))
+    gpus = _listed_skus(table.skus())
+    others = filter(is_only_by_name, frozenset().union(*table.labels.present(_extended_of)))
     if not (named := sorted(others)):
         return f"(the cluster's GPUs: {gpus or 'none'})"
     whole = f"the cluster's GPUs: {gpus}; " if gpus else ""

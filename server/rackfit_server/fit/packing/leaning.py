@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rackfit_server.fit.domains.levels import whole_gpus
 from rackfit_server.fit.kernel.layout import TIERS, Floats, Ints
 from rackfit_server.fit.packing.cards import Cards, levels_of, offers_of
 from rackfit_server.fit.packing.mix import Mix, Outlook
@@ -18,7 +19,7 @@ from rackfit_server.fit.supply.columns import Mask
 from rackfit_server.fit.supply.supply import Supply
 from rackfit_server.model import traits
 from rackfit_server.model.parts import Wants
-from rackfit_server.model.resources import CPU, GPU_RESOURCE, MEMORY
+from rackfit_server.model.resources import CPU, MEMORY
 from rackfit_server.model.workloads import PodSet
 
 # What each risk counts for, beside the worth that a card surely loses. `bench packing` is flat
@@ -61,9 +62,7 @@ def leaning(supply: Supply, mix: Mix, pod_sets: Sequence[PodSet]) -> Iterator[No
         return
     usual, size = table.lean(), len(supply.nodes)
     # The kernel has one order for work with GPUs and one for the rest.
-    firsts = {
-        bool(each.wants or _whole_cards(each)): each for each in hardest_first(pod_sets)[::-1]
-    }
+    firsts = {bool(each.wants or whole_gpus(each)): each for each in hardest_first(pod_sets)[::-1]}
     try:
         for has_gpus, pod_set in firsts.items():
             keen = usual[int(has_gpus), :size]
@@ -74,18 +73,13 @@ def leaning(supply: Supply, mix: Mix, pod_sets: Sequence[PodSet]) -> Iterator[No
         table.straighten()
 
 
-def _whole_cards(pod_set: PodSet) -> int:
-    named = sum(n for name, n in pod_set.requests.items() if GPU_RESOURCE.fullmatch(name))
-    return pod_set.gpus.each if pod_set.gpus else named
-
-
 def _tiers(supply: Supply, outlook: Outlook, pod_set: PodSet, usual: Ints) -> Ints:
     """The cheapest node alone, then the next two, the next four, and so on."""
     table, cards, size = supply.table, Cards.of(supply), len(usual)
     if pod_set.wants and pod_set.wants.gpus:
         move = _sharing(supply, pod_set.wants, outlook.worth.of_level)
     else:
-        taken, none = np.full(size, _whole_cards(pod_set)), np.zeros(size, np.int64)
+        taken, none = np.full(size, whole_gpus(pod_set)), np.zeros(size, np.int64)
         move = _Move(taken, none, none, cards.idle >= taken)
     table.trim()
     row = table.mask(pod_set.rules, pod_set.gpus, ())[0]

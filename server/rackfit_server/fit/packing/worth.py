@@ -3,7 +3,6 @@
 A card's level is the percent of it that is left, and its worth is in whole cards.
 """
 
-import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rackfit_server.fit.kernel.layout import Floats, Ints
-from rackfit_server.fit.solver.highs import Rows, linear_program, new_solver
+from rackfit_server.fit.solver.program import Program
 
 WHOLE = 100
 _LEVELS = np.arange(WHOLE + 1)
@@ -82,17 +81,16 @@ def _worth_of_levels(demand: Floats) -> Floats:
 
 
 def _prices(sizes: Ints, demand: Floats) -> Floats:
-    """The variables are each level's worth, and then each size's price."""
-    rows = Rows()
-    for price, size in enumerate(sizes.tolist(), WHOLE + 1):
+    program = Program()
+    worth, prices = ([program.variable(1) for _ in each] for each in (_LEVELS, sizes))
+    for price, size in zip(prices, sizes.tolist(), strict=True):
         for level in range(size, WHOLE + 1):
-            rows.add([level, level - size, price], [1, -1, -1], 0, math.inf)
-    costs = np.append(np.zeros(WHOLE + 1), -demand / demand.sum())
+            program.row({worth[level]: 1, worth[level - size]: -1, price: -1}, lower=0)
+    costs = np.append(np.zeros(len(worth)), -demand / demand.sum())
     # Of equally good prices, an interior point gives the most even.
-    solver = new_solver(solver="ipm", run_crossover="off")
-    solver.passModel(linear_program(costs, [1] * len(costs), rows, whole=False))
+    solver = program.loaded(costs, whole=False, solver="ipm", run_crossover="off")
     solver.run()
-    return np.array(solver.getSolution().col_value[WHOLE + 1 :], float).round(4)
+    return np.array(solver.getSolution().col_value, float)[prices].round(4)
 
 
 def _appetite(requests: Floats, sizes: Ints, odds: Floats) -> Appetite:

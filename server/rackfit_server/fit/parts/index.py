@@ -3,13 +3,13 @@
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from itertools import chain
-from operator import is_not
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rackfit_server.fit.kernel.layout import Ints
+from rackfit_server.fit.supply.columns import differing
 from rackfit_server.model.cards import stock_of
 from rackfit_server.model.nodes import Node
 from rackfit_server.model.parts import SLOTS, Stock
@@ -96,15 +96,15 @@ class PartIndex(NamedTuple):
 
     def refreshed(self, nodes: Sequence[Node]) -> "PartIndex":
         """For these nodes. Only those that it has not seen are read."""
-        size, differs = len(nodes), bytes(map(is_not, self.nodes, nodes))
-        if size == len(self.nodes) and 1 not in differs:
+        size = len(nodes)
+        changed = differing(nodes, self.nodes, size) or []
+        if size == len(self.nodes) and not changed:
             return self
         if len(self.kinds) > 2 * len(self.node) + 1024:
             return PartIndex.empty().refreshed(nodes)
-        stale = np.ones(max(size, len(self.nodes)), np.bool_)
-        stale[: len(differs)] = np.frombuffer(differs, np.bool_)
+        stale = np.arange(max(size, len(self.nodes))) >= size
+        stale[changed] = True
         stocks = [*self.stocks[:size], *[Stock()] * (size - len(self.stocks))]
-        changed: list[int] = stale[:size].nonzero()[0].tolist()
         for place in changed:
             stocks[place] = stock_of(nodes[place])
         parts = [part for place in changed for part in stocks[place].parts]

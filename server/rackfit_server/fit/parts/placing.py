@@ -22,15 +22,15 @@ from rackfit_server.fit.parts.packer import Packing
 from rackfit_server.fit.parts.rooms import Rooms
 from rackfit_server.fit.parts.rows import Cut, PartRows
 from rackfit_server.fit.parts.totals import Total, totals
-from rackfit_server.fit.problem import Problem, compile_problem
+from rackfit_server.fit.problem import Problem, compile_problem, rows_of
 from rackfit_server.fit.solver.solver import MoreRows
+from rackfit_server.fit.stages import Found, part_of
 from rackfit_server.fit.supply.supply import Supply
 from rackfit_server.model import traits
 from rackfit_server.model.parts import NO_GRANTS, Granted, Pairs, Selector, Wants
 from rackfit_server.model.workloads import PodSet
 
-Attempt = Callable[[Problem, float | None, MoreRows | None], tuple[int, int, list[int]]]
-"""Gives an outcome, a stage and a placement. With more rows, only the solver may find that."""
+Attempt = Callable[[Problem, float | None, MoreRows | None], Found]
 
 _QUICK_ROUNDS, _LONG_ROUNDS = 6, 64
 _QUICK_TRIES, _QUICK_REPLICAS = 12, 1000
@@ -124,15 +124,14 @@ class _Placing:
 
     def run(self) -> Placed:
         deadline = self._deadline
-        soon = deadline and time.monotonic() + (deadline - time.monotonic()) * 0.6
-        found = self._by_counts(soon)
+        found = self._by_counts(deadline and part_of(deadline, 0.6))
         return self._solve(deadline) if deadline and found.outcome == at.OPEN else found
 
     def _by_counts(self, deadline: float | None) -> Placed:
         caps, work = dict[int, Ints](), 0
         for _ in range(_LONG_ROUNDS if deadline else _QUICK_ROUNDS):
             # The solver is kept for when it can see the devices.
-            briefly = deadline and time.monotonic() + (deadline - time.monotonic()) / 4
+            briefly = deadline and part_of(deadline, 1 / 4)
             outcome, _, placed = self._attempt(self._problem(caps), briefly, None)
             if outcome != at.FITS:
                 return Placed(at.OPEN if caps else outcome)
@@ -217,7 +216,6 @@ class _Placing:
 
 def _by_node(placed: Sequence[int]) -> dict[int, Counts]:
     counts: defaultdict[int, Counter[tuple[int, int]]] = defaultdict(Counter)
-    for row in range(0, len(placed), at.OPTION):
-        which, node, slot, replicas = placed[row : row + at.OPTION]
+    for which, node, slot, replicas in rows_of(placed).tolist():
         counts[node][which, slot] += replicas
     return {node: dict(sorted(here.items())) for node, here in counts.items()}

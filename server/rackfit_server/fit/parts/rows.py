@@ -3,7 +3,6 @@
 That is exact but for ties and for stages, which cuts make up for.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from typing import NamedTuple
 from rackfit_server.fit.kernel import layout as at
 from rackfit_server.fit.parts.layout import Layout, Need, Pick, Use, Way
 from rackfit_server.fit.parts.packer import Packing
-from rackfit_server.fit.solver.program import Placeable, Program
+from rackfit_server.fit.solver.program import Placeable, Program, ones
 
 Job = tuple[int, int]
 """A pod set, and the slot of its whole GPUs."""
@@ -89,7 +88,7 @@ class PartRows:
                     opened[use.part] = program.variable(1)
                     for place, amount in layout.consumes[use.part]:
                         sizes[place][opened[use.part]] = amount
-                program.row([users, opened[use.part]], [1, -most], -math.inf, 0)
+                program.row({users: 1, opened[use.part]: -most}, upper=0)
             return users
 
         for (job, (replicas, most)), needs, tied in zip(
@@ -104,7 +103,7 @@ class PartRows:
             if not (tied or any(need.stage for need in needs)):
                 self._chosen[node, job] = chosen
         for place, sized in sizes.items():
-            program.at_most(list(sized), list(sized.values()), layout.left[place])
+            program.at_most(sized, layout.left[place])
 
 
 def _add_need(
@@ -114,18 +113,18 @@ def _add_need(
     for way in need.ways:
         taking = program.variable(most) if len(need.ways) > 1 else replicas
         users = [users_of(use, most) for use in way.uses]
-        program.row([*users, taking], [*[1] * len(users), -way.number], 0, 0)
+        program.row(ones(users) | {taking: -way.number}, 0, 0)
         for each in users if way.number > 1 else ():
-            program.row([each, taking], [1, -1], -math.inf, 0)
+            program.row({each: 1, taking: -1}, upper=0)
         chosen.append(_Chosen(way, taking, users))
     if len(chosen) != 1:
-        program.row([*(each.replicas for each in chosen), replicas], [*[1] * len(chosen), -1], 0, 0)
+        program.row(ones(each.replicas for each in chosen) | {replicas: -1}, 0, 0)
     return chosen
 
 
 def _add_cut(program: Program, jobs: Sequence[tuple[int, int, int]]) -> None:
     """Each job has its variable, that one's upper bound, and a count. One must stay below it."""
     below = [program.variable(1) for _ in jobs]
-    program.row(below, [1] * len(below), 1, math.inf)
+    program.row(ones(below), lower=1)
     for (variable, most, count), is_below in zip(jobs, below, strict=True):
-        program.row([variable, is_below], [1, most - count + 1], -math.inf, most)
+        program.row({variable: 1, is_below: most - count + 1}, upper=most)

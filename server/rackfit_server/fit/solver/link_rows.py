@@ -4,14 +4,13 @@ AT_MOST is exact. For SPREAD and BESIDE these are only what any order of binding
 solution still needs an order.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from rackfit_server.fit.kernel import layout as at
 from rackfit_server.fit.kernel.layout import Link
 from rackfit_server.fit.problem import Problem
-from rackfit_server.fit.solver.program import Placeable, Program
+from rackfit_server.fit.solver.program import Placeable, Program, ones
 
 _Cell = dict[int, list[int]]
 """For each pod set, the variables of its replicas in one domain."""
@@ -23,29 +22,25 @@ def add_link_rows(
     placeable: Placeable,
     keep: Callable[[Link], bool] = bool,
 ) -> None:
-    rows, counts = problem.rows(), problem.counts
-    linked: dict[int, dict[int, Link]] = defaultdict(dict)
+    links = [[link for link in ties.links if link.test != at.SAME] for ties in problem.ties]
     cells: dict[int, dict[int, _Cell]] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
-    for candidate, variable in placeable:
-        which, node = candidate[at.SET], candidate[at.NODE]
-        for link in rows[which].links:
-            domain = int(problem.domains(link.key, node))
-            if link.test != at.SAME and domain >= 0 and keep(link):
-                linked[link.start][which] = link
+    for (which, node, *_), variable in placeable:
+        for link in links[which]:
+            if (domain := int(problem.domains(link.key, node))) >= 0 and keep(link):
                 cells[link.start][domain][which].append(variable)
-    replicas = [row.replicas for row, _, _ in rows]
-    for start, links in linked.items():
-        size = next(iter(links.values())).tracked or max(cells[start]) + 1
-        counter = _Counter(
-            program, links, cells[start], counts[start : start + size].tolist(), replicas
-        )
-        tests = {link.test for link in links.values()}
+    linked, replicas = problem.linked(), problem.replicas.tolist()
+    for start, own in cells.items():
+        sets = {which for cell in own.values() for which in cell}
+        tied = {which: link for which, link in linked[start].items() if which in sets}
+        size = next(iter(tied.values())).tracked or max(own) + 1
+        counter = _Counter(program, tied, own, problem.counts[start:][:size].tolist(), replicas)
+        tests = {link.test for link in tied.values()}
         if at.AT_MOST in tests:
             counter.at_most()
         if at.SPREAD in tests:
             counter.spread()
         if at.BESIDE in tests:
-            counter.beside(begun=bool(counts[start + at.TOTAL]))
+            counter.beside(begun=bool(problem.counts[start + at.TOTAL]))
 
 
 class _Counter:
@@ -67,14 +62,12 @@ class _Counter:
         limited = [which for which, link in testers.items() if link.adds]
         shy = [which for which, link in testers.items() if not link.adds]
         for domain, cell in self._cells.items():
-            if variables := _variables(cell, limited):
-                sizes = [testers[which].adds for which in limited for _ in cell.get(which, ())]
+            if sizes := {v: testers[n].adds for n in limited for v in cell.get(n, ())}:
                 most = testers[limited[0]].most - self._base[domain]
-                self._program.at_most(variables, sizes, max(most, 0))
-            added = _variables(cell, self._adders)
-            if added and _variables(cell, shy):
+                self._program.at_most(sizes, max(most, 0))
+            if (added := _count(cell, self._adders)) and _count(cell, shy):
                 most = self._most_added
-                self._sum(added, [(self._used(cell, shy), most)], -math.inf, most)
+                self._program.row(added | {self._used(cell, shy): most}, upper=most)
 
     def spread(self) -> None:
         """A set's last replica in a domain saw at least those of the sets that are as strict, and
@@ -85,12 +78,12 @@ class _Counter:
         testers = {which: link for which, link in self._links.items() if link.test == at.SPREAD}
         for domain, cell in self._cells.items():
             base = self._base[domain] - floor
-            self._sum(_variables(cell, self._adders), [(lowest, -1)], -base, math.inf)
+            self._program.row(_count(cell, self._adders) | {lowest: -1}, lower=-base)
             for skew, adds in {(testers[n].most, testers[n].adds) for n in cell.keys() & testers}:
                 alike = [n for n, t in testers.items() if (t.most <= skew, t.adds) == (True, adds)]
-                counted, slack = _variables(cell, alike) if adds else [], max(base - skew, 0)
-                unless = [(self._used(cell, alike), slack)] if slack else []
-                self._sum(counted, [(lowest, -1), *unless], -math.inf, skew - base + slack)
+                counted, slack = _count(cell, alike) if adds else {}, max(base - skew, 0)
+                unless = {self._used(cell, alike): slack} if slack else {}
+                self._program.row(counted | {lowest: -1} | unless, upper=skew - base + slack)
 
     def beside(self, begun: bool) -> None:
         """A set's first replica in an empty domain followed another set's, or was first of all."""
@@ -98,25 +91,19 @@ class _Counter:
         for domain, cell in self._cells.items():
             for which in () if self._base[domain] else list(cell):
                 if self._links[which].test == at.BESIDE:
-                    company = _variables(cell, [other for other in self._adders if other != which])
+                    company = _count(cell, [other for other in self._adders if other != which])
                     if self._links[which].adds and not begun:
                         firsts.append(self._program.variable(1))
-                        company.append(firsts[-1])
-                    self._sum(company, [(self._used(cell, [which]), -1)], 0, math.inf)
-        self._sum(firsts, [], 0, 1)
+                        company[firsts[-1]] = 1
+                    self._program.row(company | {self._used(cell, [which]): -1}, lower=0)
+        self._program.row(ones(firsts), 0, 1)
 
     def _used(self, cell: _Cell, sets: Sequence[int]) -> int:
         """A variable that is 1 if any of these sets has a replica in the domain."""
         used, most = self._program.variable(1), sum(self._replicas[which] for which in sets)
-        self._sum(_variables(cell, sets), [(used, -most)], -math.inf, 0)
+        self._program.row(_count(cell, sets) | {used: -most}, upper=0)
         return used
 
-    def _sum(
-        self, ones: list[int], others: list[tuple[int, int]], lower: float, upper: float
-    ) -> None:
-        variables, sizes = [v for v, _ in others], [size for _, size in others]
-        self._program.row([*ones, *variables], [1] * len(ones) + sizes, lower, upper)
 
-
-def _variables(cell: _Cell, sets: Sequence[int]) -> list[int]:
-    return [variable for which in sets for variable in cell.get(which, ())]
+def _count(cell: _Cell, sets: Sequence[int]) -> dict[int, int]:
+    return ones(variable for which in sets for variable in cell.get(which, ()))

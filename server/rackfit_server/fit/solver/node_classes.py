@@ -10,7 +10,6 @@ from rackfit_server.fit.kernel import layout as at
 from rackfit_server.fit.kernel.fillings import fillings
 from rackfit_server.fit.kernel.layout import Ints
 from rackfit_server.fit.problem import Problem
-from rackfit_server.fit.supply.table import Table
 
 # Fillings are listed while they are few beside the nodes that they stand for.
 _FILLINGS_FOR_ONE, _FILLINGS_PER_TWIN = 12, 100
@@ -25,9 +24,7 @@ class NodeClass(NamedTuple):
     """The ways to fill any one of them. Empty when they are too many, or do not tell enough."""
 
 
-def node_classes(
-    table: Table, problem: Problem, candidates: Ints, singly: bool = False
-) -> Iterator[NodeClass]:
+def node_classes(problem: Problem, candidates: Ints, singly: bool) -> Iterator[NodeClass]:
     ordered = candidates[np.argsort(candidates[:, at.NODE], kind="stable")]
     nodes, starts = np.unique(ordered[:, at.NODE], return_index=True)
     if singly or problem.entangled:
@@ -36,14 +33,14 @@ def node_classes(
     roles = ordered[:, [at.SET, at.SLOT, at.OPTION]]
     twins = defaultdict(list)
     for seen, start, end in zip(
-        _as_seen(table, problem, nodes), starts.tolist(), [*starts[1:].tolist(), None], strict=True
+        _as_seen(problem, nodes), starts.tolist(), [*starts[1:].tolist(), None], strict=True
     ):
         twins[roles[start:end].tobytes(), seen.tobytes()].append(ordered[start:end])
     # Nodes with different amounts free may still be filled in just the same ways.
     alike: dict[tuple[bytes, bytes], NodeClass] = {}
     for (role, _), members in twins.items():
         most = min(_FILLINGS_FOR_ONE + _FILLINGS_PER_TWIN * (len(members) - 1), _MOST_FILLINGS)
-        ways = fillings(table.arrays, problem.asked, members[0], most)
+        ways = fillings(problem.table.arrays, problem.asked, members[0], most)
         if len(ways):
             alike.setdefault((role, ways.tobytes()), NodeClass([], ways)).nodes.extend(members)
         else:
@@ -51,14 +48,13 @@ def node_classes(
     yield from alike.values()
 
 
-def _as_seen(table: Table, problem: Problem, nodes: Ints) -> Ints:
+def _as_seen(problem: Problem, nodes: Ints) -> Ints:
     """For each node, all the numbers that this problem can see."""
-    rows, seen = problem.rows(), []
-    for resource in {need.resource for _, needs, _ in rows for need in needs}:
-        seen.append(table.free[resource, nodes])
-    if any(row.gpus for row, _, _ in rows):
+    table = problem.table
+    seen = [table.figures(resource)[nodes] for resource in problem.needs()]
+    if any(each.gpus for each in problem.pod_sets):
         seen += list(table.gpus[:, :, nodes].reshape(-1, len(nodes)))
-    for start, key in {(link.start, link.key) for _, _, links in rows for link in links}:
+    for start, key in {(link.start, link.key) for ties in problem.ties for link in ties.links}:
         cells = problem.domains(key, nodes)
         seen.append(np.where(cells < 0, _NO_DOMAIN, problem.counts[start + cells]))
     return np.stack(seen, 1)

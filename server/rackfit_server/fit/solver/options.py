@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from rackfit_server.fit.kernel import layout as at
 from rackfit_server.fit.problem import Problem
-from rackfit_server.fit.solver.program import Program
+from rackfit_server.fit.solver.program import Program, ones
 
 Option = tuple[int, int]
 """A pod set and one of its options."""
@@ -23,26 +23,23 @@ def choose_options(
     `firsts` has a candidate of each option, and `rooms` the replicas that each variable gives it.
     Gives the variable that is 1 where an option is chosen.
     """
-    rows = problem.rows()
+    ties, spare = problem.ties, 0 if problem.entangled else math.inf
     variables: dict[Option, int] = {}
     of_set: defaultdict[int, list[int]] = defaultdict(list)
     in_domain: defaultdict[tuple[int, int, int], list[int]] = defaultdict(list)
     leaders: dict[int, int] = {}
-    for candidate in firsts:
-        which, node, option = candidate[at.SET], candidate[at.NODE], candidate[at.OPTION]
-        (row, _, links), room = rows[which], rooms[which, option]
+    for which, node, _, _, option, _ in firsts:
         chosen = variables[which, option] = program.variable(1)
-        spare = 0 if problem.entangled else math.inf
-        program.row([*room, chosen], [*room.values(), -row.replicas], 0, spare)
+        program.row({**rooms[which, option], chosen: -problem.pod_sets[which].replicas}, 0, spare)
         of_set[which].append(chosen)
-        for link in links:
+        for link in ties[which].links:
             if link.test == at.SAME:
                 leaders.setdefault(link.start, which)
                 in_domain[link.start, which, int(problem.domains(link.key, node))].append(chosen)
     for chosen_ones in of_set.values():
-        program.row(chosen_ones, [1] * len(chosen_ones), 1, 1)
+        program.row(ones(chosen_ones), 1, 1)
     for (counter, which, domain), mine in in_domain.items():
         if leaders[counter] != which:
             theirs = in_domain.get((counter, leaders[counter], domain), [])
-            program.row(mine + theirs, [1] * len(mine) + [-1] * len(theirs), -math.inf, 0)
+            program.row(ones(mine) | dict.fromkeys(theirs, -1), upper=0)
     return variables

@@ -6,10 +6,10 @@ A region is the nodes that share every domain that is wider than a few nodes.
 import numpy as np
 
 from rackfit_server.fit.kernel import layout as at
-from rackfit_server.fit.kernel.layout import Ints, Link
+from rackfit_server.fit.kernel.layout import Ints
 from rackfit_server.fit.problem import Problem
 from rackfit_server.fit.solver.link_rows import add_link_rows
-from rackfit_server.fit.solver.program import Program
+from rackfit_server.fit.solver.program import Program, ones
 
 # Fewer candidates than this are solved as they are.
 MANY_CANDIDATES = 600
@@ -17,8 +17,8 @@ MANY_CANDIDATES = 600
 
 class Regions:
     def __init__(self, problem: Problem, candidates: Ints) -> None:
-        self._problem, self._rows, domains = problem, problem.rows(), problem.asked[1]
-        entangled = {link.key for each in self._rows for link in each.entangled}
+        self._problem, domains = problem, problem.asked[1]
+        entangled = {link.key for ties in problem.ties for link in ties.entangled.values()}
         self._wide = sorted(
             k for k in entangled if k >= 0 and 2 * domains[k].max() < domains.shape[1]
         )
@@ -34,15 +34,15 @@ class Regions:
         program, merged = Program(), self._candidates[self._starts]
         merged[:, at.REPLICAS] = np.add.reduceat(self._candidates[:, at.REPLICAS], self._starts)
         placeable = [(each, program.variable(each[at.REPLICAS])) for each in merged.tolist()]
-        for which, (row, _, _) in enumerate(self._rows):
+        for which, replicas in enumerate(self._problem.replicas.tolist()):
             own = [variable for each, variable in placeable if each[at.SET] == which]
-            program.row(own, [1] * len(own), row.replicas, row.replicas)
-        add_link_rows(program, self._problem, placeable, self._is_wide)
+            program.row(ones(own), replicas, replicas)
+        add_link_rows(program, self._problem, placeable, lambda link: link.key in self._wide)
         return program.solve(deadline) == []
 
     def sample(self) -> Ints:
         """The roomiest candidates of each region, as many as the workload has replicas."""
-        size, wanted = len(self._candidates), sum(row.replicas for row, _, _ in self._rows)
+        size, wanted = len(self._candidates), self._problem.replicas.sum()
         rank = np.arange(size) - np.repeat(self._starts, np.diff(self._starts, append=size))
         nodes = self._candidates[rank < wanted, at.NODE]
         kept: Ints = self._candidates[np.isin(self._candidates[:, at.NODE], nodes)]
@@ -50,6 +50,3 @@ class Regions:
             np.diff(kept[:, [at.SET, at.OPTION]], axis=0, prepend=-1).any(axis=1) == 0
         )
         return kept
-
-    def _is_wide(self, link: Link) -> bool:
-        return link.key in self._wide

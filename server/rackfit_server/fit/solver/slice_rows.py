@@ -4,17 +4,15 @@ from collections import defaultdict
 
 from rackfit_server.fit.kernel import layout as at
 from rackfit_server.fit.problem import Problem
-from rackfit_server.fit.solver.program import Placeable, Program
+from rackfit_server.fit.solver.program import Placeable, Program, ones
 
 
 def add_slice_rows(program: Program, problem: Problem, placeable: Placeable) -> None:
-    if not (problem.counters and problem.counters.slices):
-        return
     of_set: dict[int, list[tuple[list[int], int]]] = defaultdict(list)
-    for candidate, variable in placeable:
+    for candidate, variable in placeable if problem.slices else ():
         of_set[candidate[at.SET]].append((candidate, variable))
     rivals: dict[tuple[str, int, int], list[int]] = defaultdict(list)
-    for key, times, exclusive, sizes in problem.counters.slices.values():
+    for key, times, exclusive, sizes in problem.slices:
         cells: dict[int, dict[int, dict[int, int]]] = defaultdict(lambda: defaultdict(dict))
         for which in sizes:
             for candidate, variable in of_set[which]:
@@ -25,9 +23,9 @@ def add_slice_rows(program: Program, problem: Problem, placeable: Placeable) -> 
             most = min(sum(cell[which].values()) // size for which, size in sizes.items())
             counts.append(program.variable(min(most, 1 if exclusive else times)))
             for which, size in sizes.items():
-                program.row([*cell[which], counts[-1]], [1] * len(cell[which]) + [-size], 0, 0)
+                program.row(ones(cell[which]) | {counts[-1]: -size}, 0, 0)
             if exclusive:
                 rivals[exclusive, key, domain].append(counts[-1])
-        program.row(counts, [1] * len(counts), times, times)
+        program.row(ones(counts), times, times)
     for counts in rivals.values():
-        program.at_most(counts, [1] * len(counts), 1)
+        program.at_most(ones(counts), 1)

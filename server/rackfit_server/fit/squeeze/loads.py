@@ -1,15 +1,14 @@
 """A problem's candidates as dense tables of floats. They allow all that the kernel does."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from rackfit_server.fit.kernel import layout as at
-from rackfit_server.fit.kernel.layout import Floats, Ints, Link
+from rackfit_server.fit.kernel.layout import Floats, Ints
 from rackfit_server.fit.kernel.search import MARGIN
-from rackfit_server.fit.problem import Problem
+from rackfit_server.fit.problem import Problem, as_floats
 from rackfit_server.fit.supply.table import Table
 
 _MOST_MEASURES = 8
@@ -38,13 +37,13 @@ class Loads(NamedTuple):
         return scales
 
 
-def loads_of(table: Table, problem: Problem, candidates: Ints) -> Loads:
+def loads_of(problem: Problem, candidates: Ints) -> Loads:
     places, nodes = np.unique(candidates[:, at.NODE], return_inverse=True)
-    wanted = np.array([each.replicas for each in problem.pod_sets], np.int64)
+    wanted = problem.replicas
     most = np.zeros((len(places), len(wanted)), np.int64)
     np.add.at(most, (nodes, candidates[:, at.SET]), candidates[:, at.REPLICAS])
     most = np.minimum(most, wanted)
-    each, free = zip(*_measures(table, problem, candidates, places), strict=True)
+    each, free = zip(*_measures(problem, candidates, places), strict=True)
     needs, limits = np.stack(each, 1), np.stack(free, 1).clip(0)
     asked = np.einsum("ns,sm->nm", most, needs)
     loads = Loads(places, wanted, most, needs, np.minimum(limits, asked) * MARGIN)
@@ -53,26 +52,17 @@ def loads_of(table: Table, problem: Problem, candidates: Ints) -> Loads:
     return loads._replace(needs=needs.take(kept, 1), limits=loads.limits.take(kept, 1))
 
 
-def _measures(
-    table: Table, problem: Problem, candidates: Ints, places: Ints
-) -> Iterator[tuple[Floats, Floats]]:
+def _measures(problem: Problem, candidates: Ints, places: Ints) -> Iterator[tuple[Floats, Floats]]:
     """What each set needs of one, and what each node has."""
-    rows = problem.rows()
-    resources = defaultdict[int, Floats](lambda: np.zeros(len(rows)))
-    limited = defaultdict[int, dict[int, Link]](dict)
-    for which, numbers in enumerate(rows):
-        for need in numbers.needs:
-            resources[need.resource][which] = need.amount
-        for link in numbers.local:
-            if link.test == at.AT_MOST and link.adds:
-                limited[link.start][which] = link
-    for resource, amounts in resources.items():
-        yield amounts, _amounts(table.free[resource, places])
-    if (gpus := np.array([row.gpus for row, _, _ in rows], float)).any():
+    table, sets = problem.table, problem.pod_sets
+    for resource, amounts in problem.needs().items():
+        yield amounts.astype(float), as_floats(table.figures(resource)[places])
+    if (gpus := np.array([each.gpus.each if each.gpus else 0 for each in sets], float)).any():
         yield from _gpu_measures(table, gpus, candidates, places)
-    for start, sharing in limited.items():
+    for start, links in problem.linked(entangled=False).items():
+        sharing = {n: link for n, link in links.items() if link.test == at.AT_MOST and link.adds}
         if len(sharing) > 1:
-            adds, key = np.zeros(len(rows)), next(iter(sharing.values())).key
+            adds, key = np.zeros(len(sets)), next(iter(sharing.values())).key
             adds[list(sharing)] = [link.adds for link in sharing.values()]
             cells = problem.domains(key, places)
             spare = max(link.most for link in sharing.values()) - problem.counts[start + cells]
@@ -86,13 +76,9 @@ def _gpu_measures(
     sets, nodes, slots = candidates[gpus[candidates[:, at.SET]] > 0, : at.REPLICAS].T
     used = np.zeros(table.gpus.shape[1:], bool)
     used[slots, nodes] = True
-    kinds, free = table.gpus[0], _amounts(np.where(used, table.gpus[1], 0)[:, places])
+    kinds, free = table.gpus[0], as_floats(np.where(used, table.gpus[1], 0)[:, places])
     yield gpus, free.sum(0)
     for kind in np.unique(kinds[used & (used.sum(0) > 1)]):
         others = np.bincount(sets, kinds[slots, nodes] != kind, len(gpus))
         if (own := np.where(others, 0, gpus)).any():
             yield own, np.where(kinds[:, places] == kind, free, 0).sum(0)
-
-
-def _amounts(free: Ints) -> Floats:
-    return np.where(free == at.UNLIMITED, np.inf, free)

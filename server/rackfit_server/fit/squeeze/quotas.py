@@ -15,10 +15,9 @@ from rackfit_server.fit.kernel.layout import Ints, Link
 from rackfit_server.fit.problem import Problem
 from rackfit_server.fit.solver.link_rows import add_link_rows
 from rackfit_server.fit.solver.options import Option, choose_options
-from rackfit_server.fit.solver.program import Program
+from rackfit_server.fit.solver.program import Program, ones
 from rackfit_server.fit.solver.slice_rows import add_slice_rows
 from rackfit_server.fit.squeeze.loads import loads_of
-from rackfit_server.fit.supply.table import Table
 
 # Each pool is first held back by this much of the workload's slack, so that none is left brim-full.
 _HELD_BACK = (0.8, 0.4)
@@ -37,11 +36,11 @@ class Quota(NamedTuple):
 
 
 class Quotas:
-    def __init__(self, table: Table, problem: Problem, candidates: Ints) -> None:
-        self._table, self._problem, self._rows = table, problem, problem.rows()
+    def __init__(self, problem: Problem, candidates: Ints) -> None:
+        self._problem, self._replicas, self._linked = problem, problem.replicas, problem.linked()
         self.complete = False
         """Whether every placement is known to have the options of some quota given so far."""
-        self._keys = [set[int]() for _ in self._rows]
+        self._keys = [set[int]() for _ in problem.pod_sets]
         """The keys by whose domains each pod set's replicas are counted out."""
         self._capped = False
         self._candidates = self._untie(candidates.copy())
@@ -50,10 +49,9 @@ class Quotas:
     def each(self, deadline: float) -> Iterator[Quota]:
         candidates = self._candidates
         firsts = candidates[candidates[:, at.RANK] == 0]
-        if len(firsts) == len(self._rows) and not any(self._keys) and self._agree(firsts):
-            wanted = np.array([row.replicas for row, _, _ in self._rows], np.int64)
+        if len(firsts) == len(self._keys) and not any(self._keys) and self._agree(firsts):
             self.complete = not self._capped
-            yield Quota(candidates, candidates[:, at.SET], wanted)
+            yield Quota(candidates, candidates[:, at.SET], self._replicas)
             return
         self._pour()
         # With a pool for every node or two, this would be the solver's own program.
@@ -67,42 +65,40 @@ class Quotas:
 
     def _untie(self, candidates: Ints) -> Ints:
         """Find each pod set's keys. A spread over single nodes is only capped, if that will do."""
-        counters, counts = self._problem.counters, self._problem.counts
-        for which, numbers in enumerate(self._rows):
+        counts = self._problem.counts
+        for which, ties in enumerate(self._problem.ties):
             own = candidates[:, at.SET] == which
-            for link in numbers.entangled:
+            for link in ties.entangled.values():
                 cells = self._problem.domains(link.key, candidates[own, at.NODE])
                 if link.test == at.SPREAD and link.adds and np.bincount(cells + 1).max() == 1:
                     spare = counts[link.start + at.LOWEST] + link.most - counts[link.start + cells]
                     room = spare.clip(0, candidates[own, at.REPLICAS])
-                    if room.sum() >= numbers.row.replicas:
+                    if room.sum() >= self._replicas[which]:
                         candidates[own, at.REPLICAS], self._capped = room, True
                         continue
                 self._keys[which].add(link.key)
-        for slices in counters.slices.values() if counters else ():
+        for slices in self._problem.slices:
             for which in slices.sizes:
                 self._keys[which].add(slices.key)
         return candidates
 
     def _agree(self, firsts: Ints) -> bool:
-        settled: dict[int, int] = {}
-        for (_, _, links), node in zip(self._rows, firsts[:, at.NODE], strict=True):
-            for link in links:
-                domain = int(self._problem.domains(link.key, node))
-                if link.test == at.SAME and settled.setdefault(link.start, domain) != domain:
-                    return False
+        """Whether the pod sets of each Same have their one option in one domain."""
+        for links in self._linked.values():
+            first = next(iter(links.values()))
+            domains = self._problem.domains(first.key, firsts[list(links), at.NODE])
+            if first.test == at.SAME and np.ptp(domains):
+                return False
         return True
 
     def _pour(self) -> None:
         """Merge the candidates of each pod set, option and pool."""
-        candidates = self._candidates
-        self._loads = loads = loads_of(self._table, self._problem, candidates)
-        keys = {row.option_key for row, _, _ in self._rows if row.option_key >= 0}
-        traits = [
-            self._problem.domains(key, loads.places) for key in sorted(keys.union(*self._keys))
-        ]
-        if any(row.gpus for row, _, _ in self._rows):
-            traits += list(self._table.gpus[0][:, loads.places])
+        problem, candidates = self._problem, self._candidates
+        self._loads = loads = loads_of(problem, candidates)
+        keys = {ties.option_key for ties in problem.ties if ties.option_key >= 0}
+        traits = [problem.domains(key, loads.places) for key in sorted(keys.union(*self._keys))]
+        if any(each.gpus for each in problem.pod_sets):
+            traits += list(problem.table.gpus[0][:, loads.places])
         pools = np.unique(np.stack(traits, 1), axis=0, return_inverse=True)[1]
         self._limits = np.zeros((pools.max() + 1, loads.limits.shape[1]))
         np.add.at(self._limits, pools, loads.limits)
@@ -126,9 +122,7 @@ class Quotas:
         add_slice_rows(program, self._problem, placeable)
         self._limit_pools(program, held_back)
         for options in self._tried:
-            program.at_most(
-                [chosen[each] for each in options], [1] * len(options), len(options) - 1
-            )
+            program.at_most(ones(chosen[each] for each in options), len(options) - 1)
         solution = program.solve(deadline)
         if not solution:
             self.complete = solution is not None and not (held_back or self._capped)
@@ -141,11 +135,7 @@ class Quotas:
 
     def _is_counted_out(self, link: Link) -> bool:
         """The program can count a counter only if it does so for every pod set that has it."""
-        return all(
-            link.key in keys
-            for keys, (_, _, links) in zip(self._keys, self._rows, strict=True)
-            if any(other.start == link.start for other in links)
-        )
+        return all(link.key in self._keys[which] for which in self._linked[link.start])
 
     def _limit_pools(self, program: Program, held_back: float) -> None:
         needs = self._loads.needs
@@ -155,8 +145,8 @@ class Quotas:
         for pool, measure in np.ndindex(limits.shape):
             taken = sizes[self._merged[:, at.SET], measure] * (self._pools == pool)
             if len(variables := taken.nonzero()[0]):
-                each = taken[variables].astype(int).tolist()
-                program.at_most(variables.tolist(), each, int(limits[pool, measure]))
+                each = {variable: int(taken[variable]) for variable in variables.tolist()}
+                program.at_most(each, int(limits[pool, measure]))
 
     def _quota(self, options: dict[int, int], solution: list[int]) -> Quota:
         goals: dict[tuple[int, ...], int] = {}
@@ -167,7 +157,7 @@ class Quotas:
                 name = which, *(int(self._problem.domains(key, node)) for key in keys)
                 goal = goal_of[index] = goals.setdefault(name, len(goals))
                 so_far = wanted[goal] + solution[index]
-                wanted[goal] = so_far if keys else self._rows[which].row.replicas
+                wanted[goal] = so_far if keys else self._replicas[which]
         each = goal_of[self._merged_into]
         kept = (each >= 0) & (wanted[each] > 0)
         return Quota(self._candidates[kept], each[kept], wanted[: len(goals)])

@@ -12,7 +12,6 @@ from rackfit_server.fit.problem import Problem
 from rackfit_server.fit.squeeze.handfuls import handfuls_of
 from rackfit_server.fit.squeeze.loads import Loads, loads_of
 from rackfit_server.fit.squeeze.quotas import Quota
-from rackfit_server.fit.supply.table import Table
 
 # A round is a few milliseconds, after which the search can be stopped.
 ROUND_STEPS = 4_000_000
@@ -23,9 +22,9 @@ _HANDFULS = {0: 3_000, 1: 20_000, 30: 70_000}
 
 
 class Refilling:
-    def __init__(self, table: Table, problem: Problem, quota: Quota) -> None:
-        self._arrays, self._asked = table.arrays, problem.asked
-        self.loads: Loads = loads_of(table, problem, quota.candidates)
+    def __init__(self, problem: Problem, quota: Quota) -> None:
+        self._arrays, self._asked = problem.table.arrays, problem.asked
+        self.loads: Loads = loads_of(problem, quota.candidates)
         self._board = _board(self.loads, quota)
         self._heats, self._rounds = cycle(_HEATS), 0
 

@@ -7,12 +7,11 @@ import numpy as np
 
 from rackfit_server.fit.kernel import layout as at
 from rackfit_server.fit.kernel.layout import Ints
-from rackfit_server.fit.problem import Problem
+from rackfit_server.fit.problem import NO_ROWS, Problem
 from rackfit_server.fit.squeeze.loads import loads_of
 from rackfit_server.fit.squeeze.prices import outpriced
 from rackfit_server.fit.squeeze.quotas import Quotas
 from rackfit_server.fit.squeeze.refilling import Refilling
-from rackfit_server.fit.supply.table import Table
 from rackfit_server.work.memory_budget import need
 
 # Pod sets times nodes. Past this the tables would take too much memory.
@@ -27,21 +26,21 @@ _MOST_SHORT_ROUNDS = 24
 class Squeeze:
     """Each way gives an outcome, and the rows of a placement that is in no order yet."""
 
-    def __init__(self, table: Table, problem: Problem, candidates: Ints) -> None:
-        self._table, self._problem, self._candidates = table, problem, candidates
+    def __init__(self, problem: Problem, candidates: Ints) -> None:
+        self._problem, self._candidates = problem, candidates
         self._cells = len(problem.pod_sets) * len(set(candidates[:, at.NODE].tolist()))
         self._runs: list[Refilling] = []
 
     def briefly(self, deadline: float) -> tuple[int, Ints]:
         """A short run for each quota, and its prices if that fails."""
-        table, problem, none = self._table, self._problem, self._candidates[:0, : at.OPTION]
+        problem = self._problem
         if not 0 < self._cells <= _MOST_CELLS:
-            return at.OPEN, none
+            return at.OPEN, NO_ROWS
         need("squeeze", self._cells * _BYTES_A_CELL)
-        quotas, tried = Quotas(table, problem, self._candidates), 0
+        quotas, tried = Quotas(problem, self._candidates), 0
         rounds = min(1 + self._cells // _CELLS_A_ROUND, _MOST_SHORT_ROUNDS)
         for quota in islice(quotas.each(deadline), _MOST_QUOTAS):
-            run = Refilling(table, problem, quota)
+            run = Refilling(problem, quota)
             if (placed := run.run(rounds, deadline)) is not None:
                 return at.FITS, placed
             tried += 1
@@ -51,12 +50,12 @@ class Squeeze:
                 break
         # Under a wide counter, the same options have other quotas than the one that was refused.
         if quotas.complete and not (self._runs or (tried and problem.entangled)):
-            return at.FRAGMENTED, none
+            return at.FRAGMENTED, NO_ROWS
         if not quotas.complete or problem.entangled:
-            loads = loads_of(table, problem, self._candidates)
+            loads = loads_of(problem, self._candidates)
             if outpriced(loads, 0 * loads.most, _PRICING_STEPS // 4, deadline):
-                return at.FRAGMENTED, none
-        return at.OPEN, none
+                return at.FRAGMENTED, NO_ROWS
+        return at.OPEN, NO_ROWS
 
     def has_hope(self) -> bool:
         return bool(self._runs)
@@ -73,4 +72,4 @@ class Squeeze:
                 return at.FITS, placed
             if time.monotonic() > deadline:
                 break
-        return at.OPEN, self._candidates[:0, : at.OPTION]
+        return at.OPEN, NO_ROWS

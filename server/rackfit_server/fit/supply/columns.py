@@ -151,11 +151,6 @@ class Columns(Generic[T]):
             if len(column.values) > 2 * len(items) + 64:
                 del self._columns[key]
 
-    def learn(self, other: "Columns[T]") -> None:
-        """Build the columns that a changed copy has built, for those that still share these."""
-        for key in list(other._columns):
-            self.column(key)
-
     def adopt(self, other: "Columns[T]") -> None:
         """Take the columns that a copy has built, and read only the items that differ."""
         new = [(key, c) for key, c in list(other._columns.items()) if key not in self._columns]

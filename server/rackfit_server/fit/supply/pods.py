@@ -33,7 +33,7 @@ class PodIndex:
         self._repelling: dict[Anchor, dict[PodTerm, Counter[int]]] = {}
         self._borrowed: set[Anchor] = set()
         """Those whose terms a copy shares, until one of the two changes them."""
-        self._labels = Columns(self.pods, _read)
+        self.labels = Columns(self.pods, _read)
         self._rows_on: dict[int, Sequence[int]] = {}
         self._vacant: list[int] = []
         for place, node in enumerate(nodes):
@@ -65,7 +65,7 @@ class PodIndex:
                 self._figures[:, row] = place, pod.replicas, 0 if pod.terminating else pod.replicas
                 changed.append(row)
             self.pods[row] = pod
-        self._labels.refresh(changed)
+        self.labels.refresh(changed)
         self._vacant += rows[len(pods) :]
         if pods:
             self._rows_on[place] = rows[: len(pods)]
@@ -79,15 +79,15 @@ class PodIndex:
         mask: Mask = self._figures[1, : len(self.pods)] > 0
         for labels, namespaces, selector in wanted:
             if labels:
-                mask &= self._labels.matching(labels)
+                mask &= self.labels.matching(labels)
             if selector is None:
-                mask &= self._labels.meeting(Requirement(_NAMESPACE, IN, namespaces))
+                mask &= self.labels.meeting(Requirement(_NAMESPACE, IN, namespaces))
             elif selector:
-                known = self._labels.column(_NAMESPACE).values
+                known = self.labels.column(_NAMESPACE).values
                 chosen = namespaces.union(
                     n for n in known if matches(selector, namespace_labels(n))
                 )
-                mask &= self._labels.meeting(Requirement(_NAMESPACE, IN, chosen))
+                mask &= self.labels.meeting(Requirement(_NAMESPACE, IN, chosen))
         return mask.nonzero()[0]
 
     def nodes(self, rows: Ints) -> Ints:
@@ -108,17 +108,11 @@ class PodIndex:
     def all_repelling(self) -> Iterator[tuple[PodTerm, Counter[int]]]:
         return (pair for terms in self._repelling.values() for pair in terms.items())
 
-    def learn(self, other: "PodIndex") -> None:
-        self._labels.learn(other._labels)
-
-    def adopt(self, other: "PodIndex") -> None:
-        self._labels.adopt(other._labels)
-
     def copy(self) -> "PodIndex":
         twin = copy.copy(self)
         twin.pods, twin._figures = self.pods.copy(), self._figures.copy()
         twin.nominated_on, twin.held_on = self.nominated_on.copy(), self.held_on.copy()
-        twin._labels, twin.repelled_keys = self._labels.copy(twin.pods), self.repelled_keys.copy()
+        twin.labels, twin.repelled_keys = self.labels.copy(twin.pods), self.repelled_keys.copy()
         twin._rows_on, twin._vacant = self._rows_on.copy(), self._vacant.copy()
         twin._repelling = self._repelling.copy()
         twin._borrowed, self._borrowed = set(self._repelling), set(self._repelling)

@@ -147,7 +147,7 @@ class Supply:
 
         def adopt() -> bool:
             self.table.adopt(other.table)
-            self.pod_index.adopt(other.pod_index)
+            self.pod_index.labels.adopt(other.pod_index.labels)
             return True
 
         self.briefly(adopt)

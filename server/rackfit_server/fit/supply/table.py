@@ -11,7 +11,8 @@ import numpy as np
 from rackfit_common import limits
 from rackfit_server.fit.kernel.layout import GPU_FIELDS, LARGEST, Bytes, Ints, NodeArrays
 from rackfit_server.fit.supply.columns import Columns, Mask, differing, grown
-from rackfit_server.fit.supply.masks import Demands, passes, read_key
+from rackfit_server.fit.supply.masks import Demands, passes, read_key, skus_of
+from rackfit_server.hardware.skus import Sku
 from rackfit_server.model.devices import DeviceRequest, Kind, Offer, View
 from rackfit_server.model.nodes import Node
 from rackfit_server.model.resources import CPU, DISK, MEMORY, NOT_REPORTED, PODS, RDMA
@@ -104,6 +105,9 @@ class Table:
         row = self.row(figure)
         figures: Ints = self.free[row, : len(self.nodes)]
         return figures
+
+    def skus(self) -> frozenset[Sku]:
+        return frozenset().union(*self.labels.present(skus_of))
 
     def passing(self, rules: Sequence[Rule]) -> Mask:
         mask = np.ones(len(self.nodes), np.bool_)
