@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from rackfit_common.free.shares import SLOTS, held_grants, load_of
@@ -12,6 +13,7 @@ from rackfit_proto.rackfit.v1.reservation_pb2 import Hold, Reservation
 UNLIMITED = MAX_AMOUNT
 """The free amount of a pair whose `allocatable` is -1. No real amount reaches it."""
 _MOST_FINITE = UNLIMITED - 1
+_amounts_of = attrgetter("cpu_millis", "memory_bytes", "ephemeral_bytes", "gpus", "rdma_units")
 
 
 class Usage(NamedTuple):
@@ -98,17 +100,8 @@ def held_amounts(holds: Iterable[Hold]) -> list[int]:
     """What these holds still take of their nodes, in the order of `NodeUsage`."""
     totals = [0] * len(NodeUsage._fields)
     for hold in holds:
-        each = hold.each
-        taken = (
-            each.cpu_millis,
-            each.memory_bytes,
-            each.ephemeral_bytes,
-            each.gpus,
-            each.rdma_units,
-        )
-        totals = [
-            total + amount * hold.replicas for total, amount in zip(totals, taken, strict=True)
-        ]
+        for index, amount in enumerate(_amounts_of(hold.each)):
+            totals[index] += amount * hold.replicas
     return totals
 
 

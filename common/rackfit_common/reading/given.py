@@ -22,12 +22,10 @@ def text_of(given: Any, name: str, limit: int = limits.FILE_BYTES) -> tuple[str,
     if not isinstance(given, Mapping | list | tuple):
         raise InvalidRequestError.at(name, f"it cannot be of the type {type(given).__name__}")
     try:
-        text = json.dumps(given, ensure_ascii=False, default=_as_json)
-        return decode_text(text.encode(), name, limit), name
-    except InvalidRequestError:
-        raise
+        data = json.dumps(given, ensure_ascii=False, default=_as_json).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidRequestError.at(name, f"it is not plain data: {error}") from None
+    return decode_text(data, name, limit), name
 
 
 def _as_json(value: object) -> object:

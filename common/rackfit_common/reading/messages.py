@@ -4,7 +4,6 @@ Documents become encoded messages a column at a time: the same key of a thousand
 one pass, by loops that run in C, and a value that repeats is read once.
 """
 
-import base64
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
@@ -34,13 +33,6 @@ _Column = Sequence[Any]
 TIMES: dict[str, type[Timestamp | Duration]] = {
     kind.DESCRIPTOR.full_name: kind for kind in (Timestamp, Duration)
 }
-
-
-def _base64(value: Any) -> bytes:
-    try:
-        return base64.b64decode(values.text(value), validate=True)
-    except ValueError:
-        raise expected("base64", value) from None
 
 
 def enum_number(value: Any, kind: EnumDescriptor) -> int:
@@ -235,7 +227,7 @@ def _reader(field: Any) -> _Reader:
         return dialects.READERS[field.full_name]
     if field.enum_type:
         return partial(enum_number, kind=field.enum_type)
-    return _base64 if field.type == field.TYPE_BYTES else SCALARS[field.cpp_type]
+    return SCALARS[field.cpp_type]
 
 
 @cache

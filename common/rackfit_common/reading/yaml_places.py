@@ -10,22 +10,11 @@ from yaml import AliasEvent, CollectionEndEvent, CollectionStartEvent, DocumentE
 from yaml._yaml import CParser
 
 
-class Position(NamedTuple):
-    """Counted from 1."""
-
-    line: int
-    column: int
-
-    @classmethod
-    def of(cls, mark: Any) -> "Position":
-        return cls(mark.line + 1, mark.column + 1)
-
-
 class Written(NamedTuple):
-    """A mapping or a list as it stands in the text."""
+    """A mapping or a list as it stands in the text, in the parser's marks."""
 
-    start: Position
-    children: list[Position]
+    start: Any
+    children: list[Any]
     """In a mapping, keys and values by turns."""
     keys: dict[str, list[int]]
     """In a mapping, where each key is among the children, as often as it is there."""
@@ -44,15 +33,14 @@ def find_places(data: bytes, document: int) -> list[Written]:
         if isinstance(event, CollectionEndEvent):
             open_now.pop()
         elif isinstance(event, NodeEvent):
-            position = Position.of(event.start_mark)
             if not isinstance(event, AliasEvent):
                 anchored[event.anchor] = getattr(event, "value", "")
             if open_now:
                 _, children, keys = open_now[-1]
                 if not len(children) % 2:
                     keys.setdefault(anchored[event.anchor], []).append(len(children))
-                children.append(position)
+                children.append(event.start_mark)
             if isinstance(event, CollectionStartEvent):
-                found.append(Written(position, [], {}))
+                found.append(Written(event.start_mark, [], {}))
                 open_now.append(found[-1])
     return found

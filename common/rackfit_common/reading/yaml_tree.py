@@ -24,7 +24,7 @@ from yaml._yaml import CParser
 
 from rackfit_common.errors import InvalidRequestError, Violation
 from rackfit_common.reading.captures import refuse_what_is_not_data
-from rackfit_common.reading.yaml_places import Position, Written, find_places
+from rackfit_common.reading.yaml_places import Written, find_places
 
 Container = dict[str, Any] | list[Any]
 
@@ -91,7 +91,7 @@ class Document:
             container = self._merged_from[id(container), key]
         written = self._written.get(id(container))
         if written is None:
-            return self._at(Position(1, 1))
+            return f"{self.filename}:1:1"
         if isinstance(key, int):
             return self._at(written.children[key])
         if key is None or key not in written.keys:
@@ -102,7 +102,7 @@ class Document:
         """The fault that a repeated key is."""
         _, children, keys = self._written[id(repeat.mapping)]
         first = children[keys[repeat.key][0]]
-        return Violation(repeat.place, f"this key is already set on line {first.line}")
+        return Violation(repeat.place, f"this key is already set on line {first.line + 1}")
 
     def merge(self, mapping: dict[str, Any], base: dict[str, Any]) -> None:
         """Give `mapping` the keys of `base` that it lacks, with their places, as `<<` does."""
@@ -116,11 +116,11 @@ class Document:
         places = find_places(self._data, self._number)
         return dict(zip(map(id, self._containers), places, strict=True))
 
-    def _at(self, position: Position) -> str:
-        return f"{self.filename}:{position.line}:{position.column}"
+    def _at(self, mark: Any) -> str:
+        return f"{self.filename}:{mark.line + 1}:{mark.column + 1}"
 
     def _refusal(self, mark: Any, cause: str) -> InvalidRequestError:
-        return InvalidRequestError.at(self._at(Position.of(mark)), cause)
+        return InvalidRequestError.at(self._at(mark), cause)
 
     def _checked_key(self, mapping: dict[str, Any], key: object, mark: Any) -> str | _MergeKey:
         if not isinstance(key, str):
@@ -129,7 +129,7 @@ class Document:
             self._unmerged.add(id(mapping))
             return _MergeKey(mark)
         if key in mapping:
-            self.repeats.append(Repeat(mapping, key, mapping[key], self._at(Position.of(mark))))
+            self.repeats.append(Repeat(mapping, key, mapping[key], self._at(mark)))
         return key
 
     def _apply_merges(self, mapping: dict[Any, Any]) -> None:
