@@ -90,6 +90,7 @@ def test_the_reclamation_window(offered, reasons, unchecked):
             reasons,
             unchecked,
         )
+        assert all(each.message.endswith("5399s" if offered else "none") for each in answer.reasons)
 
 
 def test_confidential_compute_is_a_requirement_and_takes_a_sidecar():

@@ -43,6 +43,7 @@ FILLERS = [
     machine({}, ROOMY, *IDLE),
     machine(OPEN, dict.fromkeys(ROOMY, 0), Device(A, "0", used=1)),
     machine(OPEN, ROOMY | {CPU: 0}),
+    machine(CLOSED, ROOMY, IDLE[0]),
 ]
 
 
@@ -53,9 +54,9 @@ def filled(filler):
     return Supply([FILLERS[filler]._replace(name=str(n)) for n in names], Terms(), allowed)
 
 
-def any_node(rng, unit, shared):
+def any_node(rng, unit, shared, endless):
     def amount(unit):
-        return rng.choices([rng.randint(0, 5) * unit, NOT_REPORTED, UNLIMITED], [20, 1, 1])[0]
+        return rng.choices([rng.randint(0, 5) * unit, NOT_REPORTED, UNLIMITED], [20, 1, endless])[0]
 
     skus = rng.choices(rng.sample(SKUS, rng.randint(1, 3)), k=rng.choice([0, 1, 2, 3, 4, 5]))
     names = [DENIED if rng.random() < 0.15 else "0", *"1234"]
@@ -141,7 +142,8 @@ def headline(stands, needs, replicas):
             for s in suitable
         )
         if sum(rooms) < replicas:
-            return LACKS[name], f"have {total(name):,} " * (total(name) < UNLIMITED), said
+            has = f"have {total(name):,} " if total(name) < UNLIMITED else "which is not free"
+            return LACKS[name], has, said
     return "GPUS_STRANDED", f"; {free} are free", said
 
 
@@ -165,10 +167,11 @@ def test_a_refusal_gives_the_true_cause_and_figures():
     seen = Counter()
     for seed in seeds(400, 1500):
         rng = random.Random(seed)
-        supply = filled(seed % 3 if seed % 5 == 0 else None).copy()
+        supply = filled(rng.randrange(len(FILLERS)) if seed % 5 == 0 else None).copy()
         unit, shared = rng.choice([1, 1, 2**31 + 1]), rng.random() < 0.3
+        endless = rng.choice([1, 1, 20])
         for place in sorted(rng.sample(PLACES, rng.randint(1, 6))):
-            supply.put(any_node(rng, unit, shared)._replace(name=str(place)))
+            supply.put(any_node(rng, unit, shared, endless)._replace(name=str(place)))
         requests = {FPGA: rng.randint(1, 2) * unit, CPU: rng.randint(1, 3) * CORE, PODS: 1}
         gpus = DeviceRequest(rng.randint(1, 3), rng.choice([(), (), (A,), (A, B)]), seed % 4 == 1)
         pod_set = PodSet(1, 1, requests, RULES, gpus=gpus if seed % 4 else None)

@@ -52,10 +52,10 @@ def test_a_refusal_counts_every_node(seed):
 
 
 def test_the_one_node_with_room_is_found_wherever_it_is():
-    full = [node(f"n{i}", cpu=1) for i in range(300)]
+    full = [node(f"n{i}", cpu=1, gpu=1) for i in range(300)]
     for place in 0, 31, 32, 33, 95, 96, 97, 223, 224, 299:
-        nodes = cluster(*full[:place], node("roomy"), *full[place + 1 :])
-        assert where(engine_fit(nodes, group(unit(cpu=2)))) == {(1, "roomy"): 1}
+        nodes = cluster(*full[:place], node("exact", 2, "1Gi", gpu=1), *full[place + 1 :])
+        assert where(engine_fit(nodes, group(unit(cpu=2, gpu=1)))) == {(1, "exact"): 1}
 
 
 @pytest.mark.parametrize("seed", seeds(4, 40))

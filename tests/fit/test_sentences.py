@@ -231,6 +231,12 @@ def test_each_replica_has_its_own_request_for_rdma():
     ] * 2
 
 
+def test_a_network_that_names_no_resource_has_no_requests():
+    (unnamed := node("a", gpu=1, fabric="roce")).capabilities.rdma_resource_name = ""
+    (placement,) = on([unnamed], {"gpu": 1, "rdma": True}).placements
+    assert (placement.rdma.fabric, len(placement.rdma.requests)) == ("roce", 0)
+
+
 def said(answer):
     return " | ".join(
         f"{name}: {reason.message}"
@@ -277,6 +283,7 @@ EVEN = {
 FAST = {"volumes": [{"size": "2Gi", "storage_class": "fast"}]}
 ZONES = [k8s.node(name, name[0], cpu=2) for name in ("x1", "x2", "y1")]
 WEB = k8s.kubernetes.pod("p", "x1", labels={"app": "web"})
+FOLLOWING = k8s.near("podAffinity", k8s.ZONE, labelSelector=k8s.app("web"))
 TAINT = {"taints": [{"key": "team", "effect": "NoSchedule"}]}
 
 REFUSALS = {
@@ -731,6 +738,43 @@ REFUSALS = {
         lambda: ask([hami("a", card("a0"), cpu=1)], {"gpu_share": "60%", "cpu": "2"}),
         "INSUFFICIENT_CPU: unit 1: needs 2 CPUs, and suitable nodes have 1 CPU free; there is "
         "room for 0 of 1 replica. Of 1 node: 1 short of CPU (nearest: a lacks 1 CPU)",
+    ),
+    "by name, stranded": (
+        lambda: k8s.fit(
+            k8s.deployment(1, {k8s.GPU: 1, "cpu": 2}), [k8s.node("a", cpu=1, **{k8s.GPU: 2})]
+        ),
+        "GPUS_STRANDED: Deployment/web: needs 1 nvidia.com/gpu; 2 are free, but stranded without "
+        "the CPU: there is room for 0 of 1 replica. Of 1 node: 1 short of CPU (nearest: a lacks 1"
+        " CPU)",
+    ),
+    "by name, split but for a tainted node": (
+        lambda: k8s.fit(
+            k8s.deployment(1, {k8s.GPU: 2}),
+            [
+                *(k8s.node(n, **{k8s.GPU: 1}) for n in "ab"),
+                k8s.node("c", spec=TAINT, **{k8s.GPU: 2}),
+            ],
+        ),
+        "FRAGMENTED: Deployment/web: needs 2 nvidia.com/gpu; 2 are free, but split across nodes "
+        "or shared cards, with at most 1 for one replica: there is room for 0 of 1 replica. Of 3 "
+        "nodes: 1 tainted (c: team); 2 short of nvidia.com/gpu (nearest: a lacks 1 "
+        "nvidia.com/gpu)",
+    ),
+    "another model": (
+        lambda: on(two_gpus("a", cards=T4), {"gpu": 1, "gpu_models": ["h100"]}),
+        "NO_SUCH_GPU: unit 1: no node has h100 (the cluster's GPUs: nvidia t4 16Gi pcie). Of 1 "
+        "node: 1 without such a GPU",
+    ),
+    "followers that would fit, but for their leader": (
+        lambda: k8s.fit(
+            [
+                k8s.deployment(1, {"cpu": 1}),
+                k8s.deployment(4, {"cpu": 1}, name="db", affinity=FOLLOWING),
+            ],
+            ZONES,
+        ),
+        "POD_AFFINITY: Deployment/db: its pod affinity on topology.kubernetes.io/zone leaves too "
+        "little room for 4 replicas beside the rest",
     ),
     "together, by name": (
         lambda: k8s.fit(

@@ -1,7 +1,10 @@
 """A supply's indexes and a fleet's table, after any changes, beside the nodes themselves."""
 
 import random
+import sys
 from collections import Counter
+from functools import partial
+from itertools import count
 
 import numpy as np
 import pytest
@@ -156,6 +159,45 @@ def test_a_supply_and_its_copies_stay_true_to_their_nodes():
             assert answer(supply, pod_set) == answer(Supply(supply.nodes, Terms()), pod_set), seed
 
 
+def stopped_at(line, question):
+    """Whether it got that far. It is stopped as `work.stopping` does it, by an exception."""
+    lines, tracer = count(), sys.gettrace()
+
+    def trace(frame, event, _):
+        ours = frame.f_globals.get("__name__", "").startswith("rackfit_server")
+        if ours and event == "line" and next(lines) == line:
+            raise TimeoutError
+        return trace
+
+    sys.settrace(trace)
+    try:
+        question()
+    except TimeoutError:
+        return True
+    finally:
+        sys.settrace(tracer)
+    return False
+
+
+def test_a_question_that_is_stopped_at_any_line_leaves_the_supply_true():
+    free = {FPGA: 9, PODS: 9}
+    nodes = [Node(name, {"a": name}, (), free, free, named_cards({}), False) for name in "01234"]
+    sets = [
+        PodSet(n, 1, {FPGA: 1, PODS: 1}, (Labelled(1, "", ((equals("a", str(n)),),)),))
+        for n in range(5)
+    ]
+    expected = decide(Supply(nodes, Terms()), workload := Workload("", sets)).placed
+    for line in count(0, 2):
+        supply = Supply(nodes, Terms())
+        stopped = stopped_at(line, partial(decide, supply, workload))
+        # With no answer, it takes the question to have been stopped.
+        supply.briefly(lambda: None)
+        assert decide(supply, workload).placed == expected, line
+        if not stopped:
+            break
+    assert line > 100
+
+
 def test_more_selectors_than_are_remembered_are_each_answered_afresh():
     supply = Supply([Node.blank()._replace(name=name, free={PODS: 1}) for name in "ab"], Terms())
     for number in range(600):
@@ -273,6 +315,15 @@ def test_a_cluster_is_full_by_what_is_free_where_those_that_need_it_may_go(has, 
     nodes = build.node("a", classes=["fast"], **has), build.node("no class", gpu=8)
     fleet = Fleet.of({"c": (supply_of(build.cluster(*nodes, fast=99)), False)})
     assert fleet.screen(read_group(build.group(*units))) == [at.FULL]
+
+
+def test_a_fleet_searches_by_each_clusters_own_overcommit():
+    nodes = build.cluster(*(build.node(name, cpu=7) for name in "ab"))
+    levels = {"plain": {}, "double": {"cpu": 2}}
+    supplies = {n: supply_of(nodes, terms=ClusterTerms(overcommit=v)) for n, v in levels.items()}
+    fleet = Fleet.of({name: (supply, False) for name, supply in supplies.items()})
+    group = read_group(build.group(build.unit(2, cpu=6), build.unit(4, cpu=4)))
+    assert fleet.screen(group).tolist() == [at.FULL, at.FITS]
 
 
 def test_a_fleet_does_not_refuse_for_adapters_that_plain_units_need_not_take():
