@@ -5,6 +5,8 @@ import json
 import pytest
 
 from rackfit import LimitError
+from rackfit_common.copies import clone
+from rackfit_common.free.cards import held_shares
 from rackfit_proto.rackfit.v1 import service_pb2 as pb
 from rackfit_proto.rackfit.v1.cluster_pb2 import NodeDetail
 from rackfit_server.access.callers import CALLER, Caller, Role
@@ -190,10 +192,35 @@ async def test_a_confirmed_share_lasts_until_its_memory_is_in_use(server):
 async def test_a_share_moves_to_an_equal_card_and_breaks_when_none_has_room(server):
     await server.put(machine([], []))
     await server.share("r", 60)
-    assert server.reservations.current["r"].holds[0].shares[0].device_id == "0"
-    for cards, state, room in [(([70], []), "HELD", 20), (([70], [30]), "BROKEN", 50)]:
+    state = server.clusters.get("")
+    for cards, named, word, room in [
+        (([], []), "0", "HELD", 80),
+        (([70], []), "1", "HELD", 20),
+        (([70], [30]), "0", "BROKEN", 50),
+        (([30], [10]), "1", "HELD", 50),
+        (([10], [30]), "0", "HELD", 50),
+    ]:
+        shown = clone(server.reservations.current["r"])
         await server.update(machine(*cards))
-        assert (server.state(), await server.has_room_for_just(room)) == (state, True)
+        assert (server.state(), await server.has_room_for_just(room)) == (word, True)
+        (hold,) = server.reservations.current["r"].holds
+        assert [hold.shares[0].device_id, hold.shares[0].card_id, *hold.device_ids] == [named] * 3
+        assert (("r", 0) in state.history.last(1).parts) == (hold != shown.holds[0])
+    assert server.reservations.stored["r"].holds[0].shares[0].device_id == "0"
+
+
+async def test_a_copy_of_the_cluster_holds_the_cards_that_the_server_does(server):
+    await server.put(machine([], [], []))
+    await server.share("r", 60, replicas=2)
+    state, ours = server.clusters.get(""), [pod("p", 1)]
+    for cards in ([], [60], []), ([], [], [60]), ([70], [], [60]), ([70], [60], []):
+        await server.update(machine(*cards, claims=ours))
+        (hold,), (node,) = server.reservations.current["r"].holds, state.supply.nodes
+        (shown,) = held_shares(hold, state.nodes["a"].supply.gpus.cards)
+        assert node.held[0].grants == (shown,)
+        assert not cards[int(shown.device)]
+    await server.call("release")
+    assert not server.reservations.totals.gpus_by_owner
 
 
 async def test_shares_count_towards_a_cap(server):

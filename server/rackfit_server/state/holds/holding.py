@@ -3,12 +3,14 @@
 import math
 from bisect import bisect_left
 from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import cached_property
 from itertools import filterfalse
 from operator import attrgetter
 
 from rackfit_common.copies import clone
+from rackfit_common.free.shares import Grant
 from rackfit_proto.rackfit.store.v1.records_pb2 import Progress
 from rackfit_proto.rackfit.v1 import reservation_pb2 as pb
 from rackfit_proto.rackfit.v1.cluster_pb2 import Claim
@@ -60,6 +62,16 @@ class Replica:
             or any(label.startswith(TIER) for tie in rules.ties for label in tie.labels)
         )
         """Whether its constraints read namespaces' labels, or HyperNodes."""
+
+
+def _put_on_devices(hold: Hold, made: Hold, moved: Sequence[Grant]) -> None:
+    replicas, grants = {each.replica for each in moved}, iter(moved)
+    for share, placed in zip(hold.shares, made.shares, strict=True):
+        grant = next(grants) if share.replica in replicas else Grant.of(placed)
+        share.device_id, share.card_id = grant.device, grant.card
+    # Beside whole GPUs, it lists only those.
+    if made.device_ids and not made.each.gpus:
+        hold.device_ids[:] = [each.device_id for each in hold.shares] if moved else made.device_ids
 
 
 def pod_step(unit_id: int, pod: str) -> str:
@@ -201,6 +213,18 @@ class Holding:
         each = {name: size for name, size in each.items() if not is_of_shares(name)}
         write_sizes(each, hold.each, hold.resources)
         return hold
+
+    def as_placed(self, index: int) -> Hold:
+        """A hold as it stands, but on the devices that it was given."""
+        made, hold = self.stored.holds[index], self.current.holds[index]
+        if made.shares and self.current is not self.stored:
+            _put_on_devices(hold := clone(hold), made, ())
+        return hold
+
+    def show_devices(self, index: int, moved: Sequence[Grant]) -> None:
+        """`moved` is the grants of the replicas that it holds, if any is not as it was placed."""
+        self.version += 1
+        _put_on_devices(self._own().holds[index], self.stored.holds[index], moved)
 
     def set_broken(self, index: int, breakage: Breakage | None) -> bool:
         """Says whether that is news."""

@@ -13,7 +13,7 @@ from rackfit_server.state.edits import NodeEntry
 from rackfit_server.state.holds.cards import Cards
 from rackfit_server.state.holds.census import Census
 from rackfit_server.state.holds.holding import Breakage, Holding, rise_step
-from rackfit_server.state.holds.node_holds import HoldId, NodeHolds, hold_ids_of
+from rackfit_server.state.holds.node_holds import HoldId, Moves, NodeHolds, hold_ids_of
 from rackfit_server.state.holds.rehearsal import Rehearsal
 from rackfit_server.state.holds.totals import Totals
 
@@ -140,6 +140,7 @@ class HoldIndex:
                     hold_id.index, None if excused else fault
                 ):
                     self.effects.parts.add((hold_id.key, hold_id.index))
+            self._show_moves(name, self.by_node[name].moves(node) if node else {})
 
     def barred(self, holding: Holding, index: int, node: Node) -> Breakage | None:
         replica = holding.replica_of[index]
@@ -147,6 +148,17 @@ class HoldIndex:
 
     def _barred(self, hold_id: HoldId, node: Node) -> Breakage | None:
         return self.barred(self.holdings[hold_id.key], hold_id.index, node)
+
+    def _show_moves(self, name: str, moves: Moves) -> None:
+        on_node = self.by_node[name]
+        shown, on_node.shown_moves = on_node.shown_moves, moves
+        for hold_id in {*shown, *moves} & on_node.holds.keys() if moves != shown else ():
+            holding, index = self.holdings[hold_id.key], hold_id.index
+            if shown.get(hold_id) != moves.get(hold_id) and self._twins.get(hold_id) != name:
+                self.totals.count_hold(holding, index, -1)
+                holding.show_devices(index, moves.get(hold_id, ()))
+                self.totals.count_hold(holding, index, 1)
+                self.effects.parts.add((hold_id.key, index))
 
     def _rejudge(self, hold_id: HoldId) -> None:
         self._unjudged.add(name := self.holdings[hold_id.key].stored.holds[hold_id.index].node)
@@ -174,7 +186,7 @@ class HoldIndex:
     def _put_on(self, hold_id: HoldId, name: str) -> None:
         if name not in self.by_node:
             self.by_node[name] = NodeHolds()
-        self.by_node[name].put(hold_id, self.holdings[hold_id.key].current.holds[hold_id.index])
+        self.by_node[name].put(hold_id, self.holdings[hold_id.key].as_placed(hold_id.index))
         self._changed(name)
 
     def _take_off(self, hold_id: HoldId, name: str) -> None:

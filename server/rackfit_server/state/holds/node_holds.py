@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from rackfit_proto.rackfit.v1.reservation_pb2 import Hold
 from rackfit_server.adapters.holds import read_hold
 from rackfit_server.hardware.skus import Sku
 from rackfit_server.model import traits
+from rackfit_server.model.devices import Device
 from rackfit_server.model.labels import Term, matches
 from rackfit_server.model.nodes import Allocation, Node
 from rackfit_server.model.resources import GPUS, RDMA, VOLUMES
@@ -28,6 +29,8 @@ class HoldId(NamedTuple):
     index: int  # type: ignore[assignment]
 
 
+Moves = Mapping[HoldId, tuple[Grant, ...]]
+"""The grants of the holds that have equal devices in place of their own."""
 Barred = Callable[[HoldId, Node], Breakage | None]
 """What keeps the hold's replicas off the node, whatever room it has."""
 
@@ -45,12 +48,15 @@ class NodeHolds:
         self.gauged: set[HoldId] = set()
         """Those that watch the node's use: confirmed ones, and those with a rise discounted."""
         self.version = 0
+        self.shown_moves: Moves = {}
+        """Those that their reservations now show."""
         self._any_broken = False
         self._unjudged: set[HoldId] = set()
         self._judged_by: object = ()
         """The node's labels, taints and pods, when the other holds were last judged."""
         self._beside: tuple[Node, Node] | None = None
-        """The last node that was asked about, and what is left of it."""
+        self._moved: tuple[Node, Moves] | None = None
+        """The last node that was asked about, with what is left of it and with its `moves`."""
         self._unread: set[HoldId] = set()
         self._allocations: dict[HoldId, Allocation] = {}
         self._cards: dict[HoldId, Allocation] = {}
@@ -60,7 +66,8 @@ class NodeHolds:
         self._totals: Counter[Hashable] = Counter()
         self._skus: tuple[Sku, ...] = ()
         self._resource_names: Mapping[Sku | str, str] = {}
-        """These two are the node's, as the holds were read."""
+        self._node_cards: Sequence[Device] = ()
+        """These three are the node's, as the holds were read."""
 
     def put(self, hold_id: HoldId, hold: Hold) -> None:
         self._forget(hold_id)
@@ -96,13 +103,13 @@ class NodeHolds:
         if not self._allocations:
             return node
         totals = {name: n for name, n in self._totals.items() if isinstance(name, str)}
-        moves = self._moves(node)
+        moves = self.moves(node)
         left = node.holding([Allocation(totals), *_after(moves, self._cards).values()])
         return left._replace(held=tuple(_after(moves, self._allocations).values()))
 
     def without(self, node: Node, key: str) -> Node:
         self._read(node)
-        held = _after(self._moves(node), self._allocations)
+        held = _after(self.moves(node), self._allocations)
         return node.holding([each for hold_id, each in held.items() if hold_id.key != key])
 
     def breakages(
@@ -119,7 +126,7 @@ class NodeHolds:
             return
         self._read(node)
         room = {what: _room(node, what) for what in self._totals}
-        cards = _after(self._moves(node), self._cards)
+        cards = _after(self.moves(node), self._cards)
         shares = sorted(each for each in cards.items() if each[1].grants)
         short = {key: f"room on {card}" for key, card in overdrawn(node, shares)} if shares else {}
         for hold_id, clashes in self._ports.items():
@@ -145,15 +152,24 @@ class NodeHolds:
             self._any_broken |= bool(breakage)
             yield hold_id, breakage
 
-    def _moves(self, node: Node) -> Mapping[HoldId, tuple[Grant, ...]]:
-        sharing = any(each.grants for each in self._cards.values())
-        return moved(node, dict(sorted(self._cards.items()))) if sharing else {}
+    def moves(self, node: Node) -> Moves:
+        if not self._moved or self._moved[0] is not node:
+            self._read(node)
+            sharing = any(each.grants for each in self._cards.values())
+            self._moved = node, moved(node, dict(sorted(self._cards.items()))) if sharing else {}
+        return self._moved[1]
 
     def _read(self, node: Node) -> None:
         if (self._skus, self._resource_names) != (node.gpus.skus, node.resource_names):
             self._skus, self._resource_names = node.gpus.skus, node.resource_names
             self._allocations, self._cards, self._ports, self._totals = {}, {}, {}, Counter()
             self._unread = set(self.holds)
+        if self._cards and self._node_cards != node.gpus.cards:
+            # Which replicas' shares are still held turns on the cards' use.
+            for hold_id in [each for each in self._cards if self.holds[each].handed_over]:
+                self._drop_reading(hold_id)
+                self._unread.add(hold_id)
+        self._node_cards = node.gpus.cards
         for hold_id in sorted(self._unread):
             if self.holds[hold_id].replicas:
                 allocation = read_hold(self.holds[hold_id], node)._replace(name=hold_id.key)
@@ -166,9 +182,12 @@ class NodeHolds:
         self._unread.clear()
 
     def _forget(self, hold_id: HoldId) -> None:
-        self.version, self._beside = self.version + 1, None
+        self.version, self._beside, self._moved = self.version + 1, None, None
         self._unread.discard(hold_id)
         self._unjudged.discard(hold_id)
+        self._drop_reading(hold_id)
+
+    def _drop_reading(self, hold_id: HoldId) -> None:
         self._cards.pop(hold_id, None)
         self._ports.pop(hold_id, None)
         if allocation := self._allocations.pop(hold_id, None):
@@ -181,9 +200,7 @@ def _closure(name: str, node: Node | None) -> Breakage:
     return pb.BROKEN_CAUSE_OUT_OF_SERVICE, f"node {name} is {node.labels[traits.OUT_OF_SERVICE]}"
 
 
-def _after(
-    moves: Mapping[HoldId, tuple[Grant, ...]], allocations: dict[HoldId, Allocation]
-) -> dict[HoldId, Allocation]:
+def _after(moves: Moves, allocations: dict[HoldId, Allocation]) -> dict[HoldId, Allocation]:
     changed = {
         hold_id: allocations[hold_id]._replace(grants=grants) for hold_id, grants in moves.items()
     }

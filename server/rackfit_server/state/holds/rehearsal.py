@@ -129,7 +129,8 @@ class Rehearsal:
                 after.put(hold_id, self.holding.stored.holds[hold_id.index])
             elif hold_id in after.holds:
                 after.remove(hold_id)
-        if not any(after.breakages(node.name, node, self._barred)):
+        moving = after.shown_moves or after.moves(node)
+        if not (moving or any(after.breakages(node.name, node, self._barred))):
             self._copies[node.name] = _Copy(
                 entry, original, original.version if original else 0, after
             )

@@ -47,8 +47,9 @@ def moved(node: Node, oldest_first: Mapping[K, Allocation]) -> dict[K, tuple[Gra
         grants: list[Grant] = []
         for _, replica in groupby(holds[key].grants, attrgetter("replica")):
             grants += _fitted(left.holding([Allocation({}, grants=tuple(grants))]), list(replica))
-        found[key] = tuple(grants)
-        holds[key] = holds[key]._replace(grants=found[key])
+        if tuple(grants) != holds[key].grants:
+            found[key] = tuple(grants)
+            holds[key] = holds[key]._replace(grants=found[key])
     return found
 
 
