@@ -4,7 +4,7 @@ import asyncio
 import os
 import random
 import time
-from contextlib import asynccontextmanager, closing
+from contextlib import aclosing, asynccontextmanager, closing
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -19,9 +19,16 @@ from rackfit import (
     UnavailableError,
 )
 from rackfit_common import limits
+from rackfit_common.copies import clone
 from rackfit_common.replay import Replay
 from rackfit_proto.rackfit.v1 import service_pb2 as pb
-from rackfit_proto.rackfit.v1.cluster_pb2 import SOURCE_KIND_FILE, Claim, ClusterTerms, NodeDetail
+from rackfit_proto.rackfit.v1.cluster_pb2 import (
+    SOURCE_KIND_FILE,
+    Claim,
+    ClusterTerms,
+    Header,
+    NodeDetail,
+)
 from rackfit_proto.rackfit.v1.reservation_pb2 import Reservation, ReservationState
 from rackfit_server.access.callers import CALLER, Caller, Role
 from rackfit_server.answers.answerer import Answerer
@@ -355,6 +362,37 @@ async def test_other_replicas_are_told_in_the_end(etcd, monkeypatch):
         await server.call("confirm")
         await server.update(machine("a", 8))
         await eventually(lambda: not server.reservations.stored)
+
+
+async def test_a_watcher_that_resumes_after_a_restart_learns_all_that_a_confirm_ended(tmp_path):
+    names, copy = [f"n{number}" for number in range(50)], Replay()
+
+    async def follow(server, until):
+        seen = Header.FromString(copy.held.header)
+        request = pb.WatchRequest(epoch=seen.epoch, revision=seen.revision)
+        events = watch(server.clusters, request, 0.01, sees_pods=True)
+        async with asyncio.timeout(60), aclosing(events):
+            while not (copy.held.header and until(copy.held.snapshot().reservations)):
+                copy.apply(pb.WatchResponse.FromString(await anext(events)))
+
+    async def confirm(state):
+        confirmed = clone(state.reservations.stored["r"])
+        confirmed.state = ReservationState.RESERVATION_STATE_CONFIRMED
+        return Edit(reservations={"r": confirmed})
+
+    first = Clusters(open_store(None, tmp_path))
+    await first.open()
+    with closing(Answerer(first, searches=1)) as answerer:
+        server = Server(first, answerer, fed=False)
+        await server.put(*map(machine, names))
+        await server.reserve(replicas=50)
+        await server.put(*(machine(name, 8 * (name != "n7"), cpu_used=1) for name in names))
+        await first.write("default", confirm)
+        await follow(server, lambda shown: 1 < sum(h.replicas for h in shown["r"].holds) < 50)
+    await first.store.close()
+    async with running(data=tmp_path, fed=False) as server:
+        assert sum(hold.replicas for hold in server.reservations.current["r"].holds) == 1
+        await follow(server, lambda shown: shown == server.reservations.current)
 
 
 async def test_a_pod_from_before_the_reservation_takes_nothing(server):

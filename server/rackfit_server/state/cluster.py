@@ -43,7 +43,7 @@ class ClusterState:
         self.shared = b""
         self.info = ClusterInfo()
         self.status = b""
-        self.reservations = ClusterReservations(clock)
+        self.reservations = ClusterReservations(clock, shared_store)
         self.supply = Supply((), Terms())
         self.history = History()
         self.deleted = False
@@ -51,7 +51,6 @@ class ClusterState:
         """Set for a moment at each change."""
         self.rehearsed: Rehearsal | None = None
         """For the next change of reservations."""
-        self._shared_store = shared_store
         self._terms = Terms()
         self._views: dict[Callable[[ClusterState], Any], Any] = {}
 
@@ -105,9 +104,8 @@ class ClusterState:
         rehearsed = None
         if edit.reservations:
             rehearsed, self.rehearsed = self.rehearsed, None
-        lagging = self._shared_store and not self.pushed
         held = self.reservations.apply(
-            edit, before, self.nodes, self._terms, self.supply, lagging, rehearsed
+            edit, before, self.nodes, self._terms, self.supply, self.pushed, rehearsed
         )
         reserved = self.reservations.reserved_nodes()
         changed = [*reserved, *edit.held_ahead] if ahead else [*before, *held.nodes]

@@ -24,23 +24,32 @@ from rackfit_server.work.turns import in_turns
 
 
 class ClusterReservations:
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, shared_store: bool) -> None:
         self.stored: dict[str, Reservation] = {}
         """As made, renewed and confirmed."""
         self.current: dict[str, Reservation] = {}
         """As they stand. They change in place, so copy one to keep it."""
         self.broken: set[str] = set()
         self.handed_over: set[str] = set()
-        self.clock = clock
+        self.clock, self._shared_store = clock, shared_store
         self._hold_index = HoldIndex()
         self._steps = Steps(self._hold_index)
         self._finished: set[str] = set()
         """Confirmed ones that hold nothing more."""
         self._expiries: list[tuple[int, str]] = []
+        self._read_at_once: set[str] = set()
+        """Those that came confirmed, until the store has the steps that this server then took.
+
+        The server that confirmed one may have been cut short. Its watchers can resume here at the
+        same revision with fewer of those steps, so each revision names it whole.
+        """
         self.holdings, self.totals = self._hold_index.holdings, self._hold_index.totals
         self.saved_steps = self._steps.ledger.all_saved
-        self.confirming: Collection[str] = self._steps.confirming
-        """Confirmed ones that need more revisions before all their nodes have been read."""
+
+    @property
+    def confirming(self) -> Collection[str]:
+        """Confirmed ones that need more revisions, for their nodes to be read or shown."""
+        return self._steps.confirming or self._read_at_once
 
     def holds_on(self, node: str) -> list[Hold]:
         on_node = self._hold_index.by_node.get(node)
@@ -94,20 +103,20 @@ class ClusterReservations:
         nodes: Mapping[str, NodeEntry],
         terms: Terms,
         old_supply: Supply,
-        others_may_lag: bool,
+        pushed: bool,
         rehearsed: Rehearsal | None,
     ) -> Effects:
         """`before` has what each node that the edit changed used to be."""
         hold_index, steps = self._hold_index, self._steps
-        steps.others_may_lag = others_may_lag
-        hold_index.effects = effects = Effects(whole=set(edit.reservations))
+        steps.others_may_lag = self._shared_store and not pushed
+        hold_index.effects = effects = Effects(whole={*edit.reservations, *self._read_at_once})
         hold_index.note_nodes(before, nodes, terms, old_supply)
         seen = steps.note_claims(before, edit.nodes)
         hold_index.rehearsal = rehearsed
         new_keys = {
             key for key, each in edit.reservations.items() if self._store(key, each, old_supply)
         }
-        for key in new_keys if others_may_lag else ():
+        for key in new_keys if steps.others_may_lag else ():
             steps.meet(self.holdings[key])
         hold_index.rehearsal = None
         hold_index.census.note(before)
@@ -121,6 +130,9 @@ class ClusterReservations:
             for name in effects.nodes | (before.keys() & hold_index.by_node.keys()):
                 steps.gauge(name, before.get(name))
             steps.take_confirmations()
+        self._read_at_once.update(k for k in new_keys if pushed and self.holdings[k].confirmed)
+        if self._read_at_once:
+            self._read_at_once &= {key for key, _ in steps.ledger.due()}
         hold_index.judge()
         for key in effects.whole | {key for key, _ in effects.parts}:
             self._sum_up(key, effects)

@@ -35,6 +35,8 @@ Breakage = tuple[BrokenCause.ValueType, str]
 """A cause, and the same in words."""
 
 _NO_RULES = NodeRules()
+# A confirmed hold may lack room because of its own workload, which no rule now keeps out.
+_EVEN_ONCE_STARTED = pb.BROKEN_CAUSE_NODE_GONE, pb.BROKEN_CAUSE_OUT_OF_SERVICE
 _POD_ORDER = attrgetter("unit_id", "pod")
 
 
@@ -136,6 +138,8 @@ class Holding:
                 if stored.HasField(name):
                     getattr(self.current, name).CopyFrom(getattr(stored, name))
         self.stored = stored
+        for index, breakage in list(self.broken.items()) if self.confirmed else ():
+            self.set_broken(index, breakage)
 
     def left(self, index: int) -> dict[str, int]:
         """What pods have yet to take over from a hold, in all."""
@@ -228,6 +232,8 @@ class Holding:
 
     def set_broken(self, index: int, breakage: Breakage | None) -> bool:
         """Says whether that is news."""
+        if breakage and self.confirmed and breakage[0] not in _EVEN_ONCE_STARTED:
+            breakage = None
         if self.broken.get(index) == breakage:
             return False
         if breakage:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from rackfit_proto.rackfit.v1 import reservation_pb2 as pb
 from rackfit_proto.rackfit.v1.reservation_pb2 import Reservation
 from rackfit_server.fit.supply.supply import Supply
 from rackfit_server.model.nodes import Node
@@ -19,8 +18,6 @@ from rackfit_server.state.holds.totals import Totals
 
 Part = tuple[str, int | str]
 """A reservation's id, and a hold's index or the step of a pod that has ended."""
-# A confirmed hold may lack room because of its own workload, which no rule now keeps out.
-_EVEN_ONCE_STARTED = pb.BROKEN_CAUSE_NODE_GONE, pb.BROKEN_CAUSE_OUT_OF_SERVICE
 
 
 @dataclass
@@ -102,11 +99,8 @@ class HoldIndex:
 
     def note_confirmed(self, hold_id: HoldId) -> str:
         """Gives its node."""
-        holding = self.holdings[hold_id.key]
-        name = holding.stored.holds[hold_id.index].node
+        name = self.holdings[hold_id.key].stored.holds[hold_id.index].node
         self.by_node[name].gauged.add(hold_id)
-        if hold_id.index in holding.broken:
-            self._changed(name)
         return name
 
     @contextmanager
@@ -135,10 +129,7 @@ class HoldIndex:
             node = entry.supply if entry else None
             for hold_id, fault in self.by_node[name].breakages(name, node, self._barred):
                 holding = self.holdings[hold_id.key]
-                excused = fault and fault[0] not in _EVEN_ONCE_STARTED and holding.confirmed
-                if self._twins.get(hold_id) != name and holding.set_broken(
-                    hold_id.index, None if excused else fault
-                ):
+                if self._twins.get(hold_id) != name and holding.set_broken(hold_id.index, fault):
                     self.effects.parts.add((hold_id.key, hold_id.index))
             self._show_moves(name, self.by_node[name].moves(node) if node else {})
 
