@@ -107,6 +107,7 @@ class Server:
 
 @asynccontextmanager
 async def running(url=None, data=None, fed=True):
+    assert url or data, "it would write to the home folder"
     clusters = Clusters(open_store(url, data), stale_after=0.01)
     await clusters.open()
     housekeeping = asyncio.create_task(clusters.run())
@@ -728,11 +729,11 @@ async def test_leased_ips_are_free_in_every_view_once_handed_over(clusters, answ
     assert state.supply_without("r").terms == state.supply.terms
 
 
-async def test_a_new_taint_breaks_the_holds_that_do_not_tolerate_it():
+async def test_a_new_taint_breaks_the_holds_that_do_not_tolerate_it(tmp_path):
     def tainted(key, effect="NoSchedule"):
         return machine("a", taints=[{"key": key, "effect": effect}])
 
-    async with running() as server:
+    async with running(data=tmp_path) as server:
         await server.put(machine("a"))
         await server.reserve(gpu=1)
         await server.reserve("tolerant", gpu=1, tolerations=[{"key": "k", "operator": "Exists"}])

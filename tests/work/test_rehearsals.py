@@ -76,11 +76,10 @@ async def story(seed):
                 k: [(h.node, h.replicas, h.broken) for h in r.holds]
                 for k, r in reservations.current.items()
             }
-            free = [supply.table.figures(name).tolist() for name in (CPU, GPUS)]
+            figures = [supply.table.figures(name).tolist() for name in (CPU, GPUS)]
+            free = {name: [each[at] for each in figures] for name, at in supply.index.items()}
             totals = list(reservations.totals.on_nodes), list(reservations.totals.taken_over)
-            seen.append(
-                (holds, dict(supply.index), free, totals, dict(reservations.totals.gpus_by_owner))
-            )
+            seen.append((holds, free, totals, dict(reservations.totals.gpus_by_owner)))
     return seen
 
 
@@ -99,16 +98,16 @@ async def test_rehearsed_or_not(seed, monkeypatch):
     assert sum(map(len, performed)) > 10
 
 
-async def test_a_large_change_has_the_holds_of_when_it_is_applied(monkeypatch):
+async def test_a_large_change_has_the_holds_of_when_it_is_applied(monkeypatch, tmp_path):
     hold_ahead, names = ClusterState.hold_ahead, [f"n{number}" for number in range(40)]
 
     async def overtaken(state, edit):
         await hold_ahead(state, edit)
-        assert len(edit.held_ahead) == 5
+        assert len(list(edit.ahead.supply.held())) == 5
         await server.call("release", "ended")
         await server.reserve("new", gpu=1, cpu="64")
 
-    async with running(fed=True) as server:
+    async with running(data=tmp_path) as server:
         await server.put(*map(machine, names))
         await server.reserve("kept", replicas=2)
         await server.reserve("ended", replicas=3)

@@ -39,9 +39,10 @@ _Names = Mapping[Sku | str, str]
 _Sockets = tuple[tuple[str, str, str], ...]
 
 
-def read_node(node: akash.Node, detail: pb.NodeDetail | None = None) -> Node:
+def read_node(node: akash.Node, detail: pb.NodeDetail | None = None, size: int = 0) -> Node:
+    """Give the node's encoded `size` if it is at hand, since finding it means encoding it."""
     sockets = tuple([(each.arch, each.vendor, each.model) for each in node.resources.cpu.info[:]])
-    oversized = node.ByteSize() > _CACHED_NODE_BYTES
+    oversized = (size or node.ByteSize()) > _CACHED_NODE_BYTES
     if detail is None and not oversized:
         equipped = _equipped_alike(equipment_of(node), sockets)
     else:

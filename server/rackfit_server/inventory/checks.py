@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import filterfalse
 from operator import attrgetter
 from typing import Any
@@ -47,28 +47,31 @@ def check_name(name: str, field: str) -> str:
     return name
 
 
-def check_inventory(inventory: Inventory, *, amounts: bool = True) -> None:
+def check_inventory(inventory: Inventory, *, amounts: bool = True) -> dict[str, bytes]:
     """Raise InvalidRequestError naming the first field at fault. Objects are checked when read.
 
-    `amounts` is False where a reader has just checked every quantity.
+    Gives the nodes that it checked, encoded, by name. `amounts` is False where a reader has just
+    checked every quantity.
     """
-    if not inventory.checked:
-        _check_nodes(inventory.cluster.nodes, inventory.details, "cluster.nodes", amounts)
+    nodes, details = inventory.cluster.nodes, inventory.details
+    encoded = {} if inventory.checked else _check_nodes(nodes, details, "cluster.nodes", amounts)
     _check_storage_pools(inventory.cluster.storage, "cluster.storage")
     if inventory.terms is not None:
         check_terms(inventory.terms)
     if inventory.status is not None:
         _check_totals(inventory.status)
     _check_kubernetes(inventory.kubernetes)
+    return encoded
 
 
-def check_update(update: NodeUpdate) -> None:
-    names = _check_nodes(update.nodes, update.details, "nodes")
+def check_update(update: NodeUpdate) -> dict[str, bytes]:
+    encoded = _check_nodes(update.nodes, update.details, "nodes")
     for index, name in enumerate(update.remove):
-        if name in names:
+        if name in encoded:
             raise InvalidRequestError.at(f"remove[{index}]", f"{name!r} is also in `nodes`")
     _check_storage_pools(update.storage or (), "storage.pools")
     _check_kubernetes(update.kubernetes)
+    return encoded
 
 
 def check_terms(terms: ClusterTerms) -> None:
@@ -98,10 +101,10 @@ def _check_kubernetes(info: KubernetesInfo | None) -> None:
 
 def _check_nodes(
     nodes: Sequence[Node], details: Sequence[NodeDetail], path: str, amounts: bool = True
-) -> set[str]:
+) -> dict[str, bytes]:
     if len(nodes) > limits.NODES:
         raise InvalidRequestError.at(path, f"a cluster has at most {limits.NODES:,} nodes")
-    names = set[str]()
+    checked: dict[str, bytes] = {}
     for start in range(0, len(nodes), _RUN):
         run = nodes[start : start + _RUN]
         encoded = [node.SerializeToString() for node in run]
@@ -111,26 +114,28 @@ def _check_nodes(
             if len(data) > limits.PART_BYTES:
                 raise _too_large(f"{path}[{index}]")
             try:
-                names.add(_checked_name(node, names))
+                name = _checked_name(node, checked)
                 if len(cards := node.resources.gpu.info) > limits.GPU_KINDS_PER_NODE:
                     _check_cards(cards, "resources.gpu.info")
                 for part, pair in _pairs(node) if one_by_one else ():
                     _check_quantities(pair, f"resources.{part}")
             except InvalidRequestError as error:
                 raise _within(f"{path}[{index}]", error) from None
-    undescribed = set(names)
+            # Checking a quantity may have cleared it.
+            checked[name] = node.SerializeToString() if one_by_one else data
+    undescribed = set(checked)
     for index, detail in enumerate(details):
         if detail.ByteSize() > limits.PART_BYTES:
             raise _too_large(f"details[{index}]")
         try:
             if detail.node not in undescribed:
-                cause = "has two details" if detail.node in names else "is not among the nodes"
+                cause = "has two details" if detail.node in checked else "is not among the nodes"
                 raise InvalidRequestError.at("node", f"{detail.node[:80]!r} {cause}")
             _check_detail(detail)
         except InvalidRequestError as error:
             raise _within(f"details[{index}]", error) from None
         undescribed.remove(detail.node)
-    return names
+    return checked
 
 
 def _too_large(path: str) -> InvalidRequestError:
@@ -144,7 +149,7 @@ def _within(path: str, error: InvalidRequestError) -> InvalidRequestError:
     return InvalidRequestError.at(f"{path}.{field}", description)
 
 
-def _checked_name(node: Node, taken: set[str]) -> str:
+def _checked_name(node: Node, taken: Container[str]) -> str:
     if (name := node.name) in taken:
         raise InvalidRequestError.at("name", f"two nodes are named {name!r}")
     if not name.strip() or len(name) > limits.NAME_LENGTH:

@@ -84,7 +84,6 @@ class ClusterState:
         if edit.ahead and (supply := edit.ahead.supply):
             async for name in in_turns(list(self.reservations.reserved_nodes())):
                 if entry := edit.ahead.nodes.get(name):
-                    edit.held_ahead.add(name)
                     supply.put(self.reservations.beside(entry.supply))
 
     def apply(self, edit: Edit, revision: int) -> None:
@@ -107,14 +106,15 @@ class ClusterState:
         held = self.reservations.apply(
             edit, before, self.nodes, self._terms, self.supply, self.pushed, rehearsed
         )
-        reserved = self.reservations.reserved_nodes()
-        changed = [*reserved, *edit.held_ahead] if ahead else [*before, *held.nodes]
+        supply, changed = self.supply, [*before, *held.nodes]
+        if ahead:
+            held_then = (ahead.nodes[place].name for place in ahead.pod_index.held_on)
+            supply, changed = ahead, [*self.reservations.reserved_nodes(), *held_then]
+        elif rehearsed:
+            supply, changed = rehearsed.supply, [*changed, *rehearsed.outdated(self.supply)]
+        self._update_supply(supply, changed)
         if rehearsed:
-            ready = None if before else rehearsed.supply_after(self.supply)
-            changed += rehearsed.dropped if ready else held.rehearsed
-            ahead = ready or ahead
             rehearsed.free()
-        self._update_supply(ahead, edit.removed, dict.fromkeys(changed))
 
         if revision == self.revision + 1:
             self.history.add(
@@ -167,18 +167,17 @@ class ClusterState:
         decoded = with_changes(self._terms.objects, edit.objects.items())
         self._terms = self._terms._replace(objects=decoded)
 
-    def _update_supply(
-        self, ahead: Supply | None, removed: Iterable[str], changed: Iterable[str]
-    ) -> None:
-        """`ahead` was made for this edit, and lacks only some of what has changed."""
-        supply, beside = ahead or self.supply, self.reservations.beside
-        nodes = (beside(self.nodes[name].supply) for name in changed if name in self.nodes)
+    def _update_supply(self, supply: Supply, changed: Iterable[str]) -> None:
+        """Take up the live supply, or one that was made ahead. It is right but for these nodes."""
+        beside, names = self.reservations.beside, dict.fromkeys(changed)
+        nodes = (beside(self.nodes[name].supply) for name in names if name in self.nodes)
         new = [node for node in nodes if not supply.has(node)]
         if len(new) > len(self.nodes) // 2 + _NODES_ONE_BY_ONE:
             supply = Supply((beside(entry.supply) for entry in self.nodes.values()), Terms())
         else:
-            for name in () if ahead else removed:
-                supply.remove(name)
+            for name in names:
+                if name not in self.nodes and name in supply.index:
+                    supply.remove(name)
             for node in new:
                 supply.put(node)
         self.supply = supply

@@ -1,6 +1,6 @@
 """A change to a cluster, and working one out from what a source says."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple
@@ -91,8 +91,6 @@ class Edit:
     """It is a revision even if nothing differs, for work that the last one left."""
     ahead: Changed | None = None
     """With a new supply, where the edit is too large to make on the event loop."""
-    held_ahead: set[str] = field(default_factory=set)
-    """The nodes of that supply from which what was held at some time has been taken."""
 
     def __bool__(self) -> bool:
         whole_parts = (self.shared, self.info, self.status)
@@ -101,27 +99,27 @@ class Edit:
 
 
 def entry_of(
-    position: int, node: Node, detail: NodeDetail | None, old: NodeEntry | None
+    position: int, node: Node, data: bytes, detail: NodeDetail | None, old: NodeEntry | None
 ) -> NodeEntry:
-    framed = embed(1, node.SerializeToString())
+    """`data` is the node, encoded."""
+    framed = embed(1, data)
     encoded, cuts = encode_detail(detail)
     if old and old.framed == framed and old.detail == encoded:
         return old if old.position == position else old._replace(position=position)
     claims = detail.claims if detail is not None else ()
     pods = tuple(map(PodClaim.of, claims))
-    return NodeEntry(position, framed, encoded, read_node(node, detail), pods, cuts)
+    return NodeEntry(position, framed, encoded, read_node(node, detail, len(data)), pods, cuts)
 
 
 def replacing(current: Nodes, shared: bytes, inventory: Inventory) -> Edit:
     """The nodes and pools that differ from a whole inventory. Safe in a thread."""
-    check_inventory(inventory)
-    nodes = inventory.cluster.nodes[:]
-    positions = _positions(current, [node.name for node in nodes])
+    encoded, nodes = check_inventory(inventory), inventory.cluster.nodes[:]
+    names = dict.fromkeys(node.name for node in nodes)
+    positions = _positions(current, names)
     if sorted(positions) != positions:
         positions = list(range(len(nodes)))
-    entries = _entries(current, positions, nodes, inventory.details)
-    names = {entry.supply.name for entry in entries}
-    edit = Edit(_changed(current, entries), [name for name in current if name not in names])
+    entries = _changed(current, positions, nodes, encoded, inventory.details)
+    edit = Edit(entries, [name for name in current if name not in names])
     edit.shared = _shared(inventory.cluster, None, shared)
     edit.ahead = changed_ahead(current, edit)
     return edit
@@ -129,13 +127,12 @@ def replacing(current: Nodes, shared: bytes, inventory: Inventory) -> Edit:
 
 def updating(current: Nodes, shared: bytes, update: NodeUpdate) -> Edit:
     """The same for some nodes, at a cost for those alone."""
-    check_update(update)
-    names = [node.name for node in update.nodes]
+    encoded = check_update(update)
     removed = [name for name in dict.fromkeys(update.remove) if name in current]
-    if len(current) + sum(name not in current for name in names) - len(removed) > limits.NODES:
+    if len(current) + sum(name not in current for name in encoded) - len(removed) > limits.NODES:
         raise InvalidRequestError.at("nodes", f"a cluster has at most {limits.NODES:,} nodes")
-    entries = _entries(current, _positions(current, names), update.nodes, update.details)
-    edit = Edit(_changed(current, entries), removed)
+    positions = _positions(current, encoded)
+    edit = Edit(_changed(current, positions, update.nodes, encoded, update.details), removed)
     if update.storage is not None:
         edit.shared = _shared(Cluster.FromString(shared), update.storage, shared)
     edit.ahead = changed_ahead(current, edit)
@@ -174,21 +171,20 @@ def _positions(current: Nodes, names: Iterable[str]) -> list[int]:
     return [current[name].position if name in current else (last := last + 1) for name in names]
 
 
-def _entries(
+def _changed(
     current: Nodes,
     positions: Sequence[int],
     nodes: Sequence[Node],
+    encoded: Mapping[str, bytes],
     details: Sequence[NodeDetail],
 ) -> list[NodeEntry]:
-    described = {detail.node: detail for detail in details}
-    return [
-        entry_of(position, node, described.get(node.name), current.get(node.name))
-        for position, node in zip(positions, nodes, strict=True)
-    ]
-
-
-def _changed(current: Nodes, entries: Iterable[NodeEntry]) -> list[NodeEntry]:
-    return [entry for entry in entries if current.get(entry.supply.name) is not entry]
+    described, changed = {detail.node: detail for detail in details}, []
+    for position, node in zip(positions, nodes, strict=True):
+        old = current.get(name := node.name)
+        data = encoded.get(name) or node.SerializeToString()
+        if (entry := entry_of(position, node, data, described.get(name), old)) is not old:
+            changed.append(entry)
+    return changed
 
 
 def _shared(cluster: Cluster, pools: Sequence[Storage] | None, old: bytes) -> bytes | None:

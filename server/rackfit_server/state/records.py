@@ -78,7 +78,8 @@ def contents_of(current: Nodes, commit: Commit) -> Edit:
         if value is not None:
             stored = NodeRecord.FromString(value)
             detail = NodeDetail.FromString(stored.detail) if stored.detail else None
-            entry = entry_of(stored.position, Node.FromString(stored.node), detail, old)
+            node = Node.FromString(data := stored.node)
+            entry = entry_of(stored.position, node, data, detail, old)
             if entry is not old:
                 edit.nodes.append(entry)
         elif old:

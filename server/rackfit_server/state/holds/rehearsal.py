@@ -7,12 +7,12 @@ original has changed meanwhile is dropped, and that part is done again the usual
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 from rackfit_proto.rackfit.v1.reservation_pb2 import Reservation
-from rackfit_server.fit.supply.columns import differing
 from rackfit_server.fit.supply.supply import Supply
-from rackfit_server.model.nodes import Node
+from rackfit_server.model.nodes import Node, differing
 from rackfit_server.state.edits import NodeEntry
 from rackfit_server.state.holds.cards import Cards
 from rackfit_server.state.holds.holding import Breakage, Holding
@@ -43,12 +43,7 @@ class Rehearsal:
         self._on_node = defaultdict[str, list[HoldId]](list)
         self._copies: dict[str, _Copy] = {}
         self._performed: set[str] = set()
-        self._nodes_before, self._supply = list(supply.nodes), supply.copy()
-
-    @property
-    def dropped(self) -> set[str]:
-        """The nodes that are wrong in its supply."""
-        return self._copies.keys() - self._performed
+        self._nodes_before, self.supply = list(supply.nodes), supply.copy()
 
     async def run(
         self,
@@ -70,7 +65,7 @@ class Rehearsal:
                 holding.read_hold(hold_id.index)
         async for name, own in in_turns(self._on_node.items()):
             plain = self._ending or all(map(is_plain, own))
-            if plain and (entry := nodes.get(name)) and name in self._supply.index:
+            if plain and (entry := nodes.get(name)) and name in self.supply.index:
                 self._rehearse(entry, by_node.get(name), own)
 
     def making(self, reservation: Reservation) -> Holding | None:
@@ -101,17 +96,10 @@ class Rehearsal:
         self.rest = sorted(h for name in self._on_node.keys() - done for h in self._on_node[name])
         return done.copy()
 
-    def supply_after(self, now: Supply) -> Supply | None:
-        """Right but for the `dropped`. None if too much has changed."""
-        before, places = self._nodes_before, differing(now.nodes, self._nodes_before)
-        if places is None or len(now.nodes) != len(before):
-            return None
-        if any(now.nodes[place].name != before[place].name for place in places):
-            return None
-        for place in places:
-            self._supply.put(now.nodes[place])
-            self._performed.discard(now.nodes[place].name)
-        return self._supply
+    def outdated(self, live: Supply) -> list[str]:
+        """The nodes that may be wrong in its `supply`."""
+        overtaken = chain(*differing(self._nodes_before, live.nodes))
+        return [*(node.name for node in overtaken), *(self._copies.keys() - self._performed)]
 
     def free(self) -> None:
         """It has the last references to what was replaced, which is too much to free at once."""
@@ -134,7 +122,7 @@ class Rehearsal:
             self._copies[node.name] = _Copy(
                 entry, original, original.version if original else 0, after
             )
-            self._supply.put(after.beside(node))
+            self.supply.put(after.beside(node))
 
     def _barred(self, hold_id: HoldId, node: Node) -> Breakage | None:
         """Other holds are asked about only once something is broken, and the copy is dropped."""
