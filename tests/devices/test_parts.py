@@ -266,6 +266,9 @@ def test_nodes_are_not_twins_if_a_selector_or_a_tie_tells_their_devices_apart(mo
     nodes = [machine(each, [*map(part, (0, 1), "rr", each)]) for each in ("xx", "yy", "xy")]
     tied = wanting(1, 3, one(Coloured("r"), 2), ties=(Tie(frozenset("a"), SIDE, same=True),))
     assert decided(nodes, tied).verdict == VERDICT_NO_FIT
+    nodes = [machine(str(side), [part(0, side=side)]) for side in (None, 0)]
+    tied = wanting(1, 1, one(Coloured("r")), ties=tied.wants.ties)
+    assert decided(nodes, tied).verdict == VERDICT_FITS
 
 
 def test_a_small_want_takes_no_large_ones_place():
@@ -290,7 +293,10 @@ RARE = {
     ),
     "taking nothing of a device consumes no counter": (
         [part(0, **POWER), part(1, "g", **POWER)],
-        [wanting(1, 1, one(Coloured("r", slots=0))), wanting(2, 1, one(Coloured("g")))],
+        [
+            wanting(1, 1, one(Coloured("r", slots=0))._replace(stage=1)),
+            wanting(2, 1, one(Coloured("g"))),
+        ],
     ),
 }
 
@@ -319,6 +325,13 @@ def test_a_node_that_can_grant_nothing_is_not_counted_as_room(want, other, nodes
     (reason,) = answer.reasons
     assert "there is room for 1 of 2" in reason.message
     assert [each.nodes for each in reason.exclusions] == nodes
+
+
+def test_a_want_that_may_do_without_is_not_the_reason():
+    optional = Want("it", (Choice("green", Coloured("g")), Choice("none", Coloured("g"), 0)))
+    refusal = decided([machine("n", [part(0)])], wanting(1, 2, optional, one(Coloured("r"))))
+    report(answer := GroupFit(), refusal)
+    assert "there is room for 1 of 2" in answer.reasons[0].message
 
 
 def test_a_replica_uses_a_roomy_device_only_once():

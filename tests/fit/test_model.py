@@ -31,6 +31,7 @@ from rackfit_server.model.resources import CPU, GPUS, PODS
 from rackfit_server.model.rules import Labelled, Tolerating, Toleration
 from rackfit_server.model.terms import Terms
 from rackfit_server.model.workloads import Doubt, PodSet, Workload
+from tests.fit.corners import pods, spread
 from tests.fit.tangles import some_order_binds
 from tests.fit.test_verify import wanting
 from tests.support import build
@@ -131,6 +132,33 @@ def test_the_engine_agrees_with_verify():
             assert fit.reasons, seed
         ended[expected] += 1
     assert min(ended[VERDICT_FITS], ended[VERDICT_NO_FIT]) > ended.total() / 5
+
+
+def test_a_lone_spread_takes_as_many_replicas_as_can_be_bound_one_by_one():
+    web = Allocation({}, labels={"app": "a"})
+    for seed in seeds(60, 400):
+        rng = random.Random(seed)
+        skew, zones = rng.choice([1, 1, 2]), range(rng.randint(2, 5))
+        nodes = [
+            Node.blank()._replace(
+                name=str(zone),
+                labels={"zone": str(zone)},
+                free={CPU: rng.randint(2, 8), PODS: 99},
+                pods=[web] * rng.randint(0, 3),
+                nominated=[web] * rng.choice([0, 0, 1]),
+            )
+            for zone in zones
+        ]
+        bound = [0] * len(nodes)
+        # A replica never stands in the way of one in another zone, so any order gets as far.
+        for zone, node in [*enumerate(nodes)] * 12:
+            seen = [len(each.pods) + more for each, more in zip(nodes, bound, strict=True)]
+            seen[zone] += len(node.nominated)
+            bound[zone] += bound[zone] < node.free[CPU] and seen[zone] + 1 - min(seen) <= skew
+        for more, expected in (0, VERDICT_FITS), (1, VERDICT_NO_FIT):
+            if replicas := sum(bound) + more:
+                workload = Workload("", [pods("a", replicas, spread("a", skew))])
+                assert answer(Supply(nodes, Terms()), workload)[0].verdict == expected, seed
 
 
 def test_a_pod_with_no_spread_of_its_own_can_even_out_anothers():

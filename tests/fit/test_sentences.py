@@ -675,10 +675,11 @@ REFUSALS = {
     ),
     "a share of RDMA, stranded": (
         lambda: on(
-            [node("a", cpu=1, gpu=4, fabric="roce", rdma=2)], {"gpu": 4, "cpu": "2", "rdma": True}
+            [node(f"n{n}", cpu=1, gpu=4, fabric="roce", rdma=n) for n in (1, 2)],
+            {"gpu": 4, "cpu": "2", "rdma": True},
         ),
-        "GPUS_STRANDED: unit 1: needs 4 GPUs; 4 are free, but stranded without the CPU: there is "
-        "room for 0 of 1 replica. Of 1 node: 1 short of CPU (nearest: a lacks 1 CPU)",
+        "GPUS_STRANDED: unit 1: needs 4 GPUs; 8 are free, but stranded without the CPU: there is "
+        "room for 0 of 1 replica. Of 2 nodes: 2 short of CPU (nearest: n1 lacks 1 CPU)",
     ),
     "just enough RDMA, elsewhere": (
         lambda: on(

@@ -179,15 +179,17 @@ def stopped_at(line, question):
     return False
 
 
-def test_a_question_that_is_stopped_at_any_line_leaves_the_supply_true():
+@pytest.mark.parametrize("mixed", [False, True])
+def test_a_question_that_is_stopped_at_any_line_leaves_the_supply_true(mixed):
     free = {FPGA: 9, PODS: 9}
-    nodes = [Node(name, {"a": name}, (), free, free, named_cards({}), False) for name in "01234"]
+    cards, both = named_cards({A: [1], B: [1]}), DeviceRequest(2, mixed=True) if mixed else None
+    nodes = [Node(name, {"a": name}, (), free, free, cards, False) for name in "01234"]
     sets = [
-        PodSet(n, 1, {FPGA: 1, PODS: 1}, (Labelled(1, "", ((equals("a", str(n)),),)),))
+        PodSet(n, 1, {FPGA: 1, PODS: 1}, (Labelled(1, "", ((equals("a", str(n)),),)),), gpus=both)
         for n in range(5)
     ]
     expected = decide(Supply(nodes, Terms()), workload := Workload("", sets)).placed
-    for line in count(0, 2):
+    for line in count(0, 7 if mixed else 2):
         supply = Supply(nodes, Terms())
         stopped = stopped_at(line, partial(decide, supply, workload))
         # With no answer, it takes the question to have been stopped.
