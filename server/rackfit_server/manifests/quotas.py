@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -67,10 +66,13 @@ def check_quotas(
     if hami.is_installed(context):
         check_share_quotas(namespace, drafts, context)
     charges = [_claim_charge(claim) for claim in claims]
-    objects, counted_already = {}, Counter[str]()
+    objects, seen = {}, set[str]()
     for unit, template in {draft.unit: draft.template for draft in drafts}.items():
-        objects[unit] = Counter(template.companions) - counted_already + Counter(template.creates)
-        counted_already |= Counter(template.companions)
+        objects[unit] = own = dict(template.creates)
+        # The file's companions count once, however many templates use them.
+        for resource in sorted(template.companions.keys() - seen):
+            own[resource] = own.get(resource, 0) + template.companions[resource]
+            seen.add(resource)
         charges.append(_object_charge(objects[unit], (unit,)))
     for draft in drafts:
         spec = draft.template.spec
@@ -78,7 +80,7 @@ def check_quotas(
         kept = (scopes, *figures, draft.charges)
         draft.labels[_CHARGE] = json.dumps(kept, separators=(",", ":"))
         if creates := objects[draft.unit]:
-            draft.labels[_OBJECTS] = json.dumps((draft.template.name, dict(creates)))
+            draft.labels[_OBJECTS] = json.dumps((draft.template.name, creates))
         counted = _pod_amounts(*figures) | draft.charges
         charges.append(_Charge(scopes, counted, draft.pods, (draft.unit,), spec))
     holds = [pod for _, pod in context.cluster.held() if pod.namespace == namespace]
@@ -116,21 +118,24 @@ def _check(
         need += context.peak((c.units[0], _total(key, [c])) for c in needing if c.spec)
         hard, (used, sure) = math.floor(_amount(key, text)), _used(quota, key, context)
         left = max(hard - used - _total(key, held), 0)
-        has = f"of {key}, and {title} has {_shown(key, left)} of {_shown(key, hard)} left"
-        if need > left and (resource := key.removeprefix("count/")) in COMPANIONS:
-            waits = [(d.unit, n) for d in drafts for r, n in d.template.waits_for if r == resource]
-            # At best, all that are in use are the file's own.
-            if (least := len({name for _, name in waits})) > max(hard, used) and sure:
-                waiting = tuple(sorted({unit for unit, _ in waits}))
-                context.refuse(REASON_CODE_QUOTA, f"needs {least:,} {has}", waiting)
-            else:
-                message = f"by what exists already, it needs up to {need:,} {has}"
+        if need <= left:
+            if not sure:
+                message = f"it turns on how much of {key} is in use, which {title} does not say yet"
                 context.unknown_fact(message, units)
-        elif need > left:
+            continue
+        has = f"of {key}, and {title} has {_shown(key, left)} of {_shown(key, hard)} left"
+        resource = key.removeprefix("count/")
+        waits = [
+            (d.unit, name) for d in drafts for r, name in d.template.waits_for if r == resource
+        ]
+        if resource not in COMPANIONS:
             context.refuse(REASON_CODE_QUOTA, f"needs {_shown(key, need)} {has}", units)
-        elif not sure:
-            message = f"it turns on how much of {key} is in use, which {title} does not say yet"
-            context.unknown_fact(message, units)
+        # At best, all that are in use are the file's own.
+        elif sure and (least := len({name for _, name in waits})) > max(hard, used):
+            waiting = tuple(sorted({unit for unit, _ in waits}))
+            context.refuse(REASON_CODE_QUOTA, f"needs {least:,} {has}", waiting)
+        else:
+            context.unknown_fact(f"by what exists already, it needs up to {need:,} {has}", units)
 
 
 def _used(quota: ResourceQuota, key: str, context: Context) -> tuple[int, bool]:
