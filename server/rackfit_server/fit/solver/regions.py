@@ -13,6 +13,7 @@ from rackfit_server.fit.solver.program import Program, ones
 
 # Fewer candidates than this are solved as they are.
 MANY_CANDIDATES = 600
+_SPARE_DOMAINS = 8
 
 
 class Regions:
@@ -41,11 +42,20 @@ class Regions:
         return program.solve(deadline) == []
 
     def sample(self) -> Ints:
-        """The roomiest candidates of each region, as many as the workload has replicas."""
-        size, wanted = len(self._candidates), self._problem.replicas.sum()
-        rank = np.arange(size) - np.repeat(self._starts, np.diff(self._starts, append=size))
-        nodes = self._candidates[rank < wanted, at.NODE]
-        kept: Ints = self._candidates[np.isin(self._candidates[:, at.NODE], nodes)]
+        """Some of each pod set's candidates. They often do for a small workload."""
+        nodes, wanted = self._candidates[:, at.NODE], int(self._problem.replicas.sum())
+        keys = [*self._wide, *(each.key for each in self._problem.slices)]
+        finest = max((self._problem.domains(key, nodes) for key in keys), key=np.max, default=nodes)
+        if keys and finest.max() > 2 * (few := wanted + _SPARE_DOMAINS):
+            # Some whole domains for each pod set, at random: their order may follow a wider key's.
+            lots = np.random.default_rng(0).permutation(finest.max() + 2)[finest]
+            own = np.split(lots, np.flatnonzero(np.diff(self._candidates[:, at.SET])) + 1)
+            chosen = np.isin(lots, np.concatenate([np.unique(each)[:few] for each in own]))
+        else:
+            # The roomiest of each region, as many as the workload has replicas.
+            firsts = np.repeat(self._starts, np.diff(self._starts, append=len(nodes)))
+            chosen = np.isin(nodes, nodes[np.arange(len(nodes)) - firsts < wanted])
+        kept: Ints = self._candidates[chosen]
         kept[:, at.RANK] = (
             np.diff(kept[:, [at.SET, at.OPTION]], axis=0, prepend=-1).any(axis=1) == 0
         )
