@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 
 from rackfit_common import limits
 from rackfit_common.errors import InvalidRequestError
@@ -9,7 +10,7 @@ from rackfit_common.quantities import parse_cpu, parse_size
 from rackfit_proto.rackfit.v1.advice_pb2 import NodePool
 from rackfit_server.hardware.rdma import FABRICS, fabric_named
 from rackfit_server.hardware.skus import parse_gpu_model
-from rackfit_server.inventory.checks import TAINT_EFFECTS
+from rackfit_server.inventory.checks import TAINT_EFFECTS, refuse, unreadable
 
 _SMALLEST_SIZE = 2**20
 
@@ -29,18 +30,15 @@ def check_node_pools(pools: Sequence[NodePool], path: str = "pools") -> None:
 
 
 def check_node_pool(pool: NodePool, path: str) -> None:
-    for field, cause in _faults(pool):
-        raise InvalidRequestError.at(f"{path}.{field}", cause)
+    refuse(f"{path}.", _faults(pool))
 
 
 def _faults(pool: NodePool) -> Iterator[tuple[str, str]]:
     if not pool.name.strip() or len(pool.name) > limits.NAME_LENGTH:
         yield "name", f"a pool needs a name of 1 to {limits.NAME_LENGTH} characters"
-    for prefix, amounts in ("", pool), ("overhead.", pool.overhead):
-        yield from _unreadable(f"{prefix}cpu", amounts.cpu, parse_cpu)
-        yield from _unreadable(f"{prefix}memory", amounts.memory, _size)
-        yield from _unreadable(f"{prefix}storage", amounts.storage, _size)
-    yield from _unreadable("gpu_model", pool.gpu_model, parse_gpu_model)
+    for field, parse in _PARSERS.items():
+        if cause := unreadable(attrgetter(field)(pool), parse):
+            yield field, cause
     if pool.gpu > limits.DEVICES_PER_NODE:
         yield "gpu", f"a machine has at most {limits.DEVICES_PER_NODE} GPUs"
     if pool.gpu_model and not pool.gpu:
@@ -64,16 +62,13 @@ def _faults(pool: NodePool) -> Iterator[tuple[str, str]]:
         yield "price", f"a price is a number of 0 or more, not {pool.price}"
 
 
-def _unreadable(field: str, text: str, parse: Callable[[str], object]) -> Iterator[tuple[str, str]]:
-    try:
-        if text:
-            parse(text)
-    except InvalidRequestError as error:
-        yield field, str(error)
-
-
 def _size(text: str) -> int:
     size = parse_size(text)
     if 0 < size < _SMALLEST_SIZE:
         raise InvalidRequestError(f"{text[:80]!r} is only {size} bytes; give a size such as 64Gi")
     return size
+
+
+_AMOUNTS: dict[str, Callable[[str], object]] = {"cpu": parse_cpu, "memory": _size, "storage": _size}
+_PARSERS = {prefix + name: _AMOUNTS[name] for prefix in ("", "overhead.") for name in _AMOUNTS}
+_PARSERS["gpu_model"] = parse_gpu_model

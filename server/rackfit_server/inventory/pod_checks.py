@@ -41,7 +41,9 @@ def detail_faults(detail: NodeDetail) -> Iterator[Fault]:
             yield f"allocations[{index}].{field}", cause
 
 
-def kubernetes_faults(info: KubernetesInfo) -> Iterator[Fault]:
+def kubernetes_faults(info: KubernetesInfo | None) -> Iterator[Fault]:
+    if info is None:
+        return
     for field, kinds in (
         ("listed_kinds", info.listed_kinds),
         ("forbidden_kinds", info.forbidden_kinds),
