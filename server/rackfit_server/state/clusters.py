@@ -67,10 +67,10 @@ class Clusters:
         self._clock = Clock()
         self._stale_after = stale_after
         self._cut_off_at: float | None = None
-        self._sourceless: dict[str, ClusterState] = {}
         self._feeds: dict[str, ClusterFeed] = {}
         self._placeholders: dict[str, ClusterFeed] = {}
-        self._with_reservations: set[str] = set()
+        self._reserved: dict[str, ClusterState] = {}
+        """Those that have reservations, whether or not they have a source yet."""
         self._journal = Journal(store)
         self._locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
@@ -225,7 +225,7 @@ class Clusters:
             self._cut_off_at = (self._cut_off_at or time.monotonic()) if self.store.error else None
             self._clock.now()  # So that a jump is logged when it happens.
             try:
-                for name in [n for n in self._with_reservations if _untidy(self._state(n))]:
+                for name in [name for name, state in self._reserved.items() if _untidy(state)]:
                     await self.finish_confirming(name)
                     await self.write(name, _tidying)
                     while self._state(name).reservations.expired():
@@ -254,11 +254,10 @@ class Clusters:
         state.reservations.leave_out_known(edit)
         if edit or (record and record.revision != state.revision):
             self._apply(state, edit, record.revision if record else state.revision + 1)
-        elif not state.reservations.stored:
-            self._with_reservations.discard(name)
 
     def _end(self, name: str) -> ClusterState:
         state = self.listed.pop(name)
+        self._reserved.pop(name, None)
         self.changed.add(name)
         state.delete()
         return state
@@ -268,19 +267,16 @@ class Clusters:
 
     def _apply(self, state: ClusterState, edit: Edit, revision: int) -> None:
         state.apply(edit, revision)
-        name = state.name
-        self._sourceless.pop(name, None)
-        self._with_reservations.discard(name)
         if state.reservations.stored:
-            self._with_reservations.add(name)
+            self._reserved[state.name] = state
+        else:
+            self._reserved.pop(state.name, None)
         if state.info.HasField("source"):
-            self.listed[name] = state
-            self.changed.add(name)
-        elif state.reservations.stored:
-            self._sourceless[name] = state
+            self.listed[state.name] = state
+            self.changed.add(state.name)
 
     def _state(self, name: str) -> ClusterState:
-        known = self.listed.get(name) or self._sourceless.get(name)
+        known = self.listed.get(name) or self._reserved.get(name)
         return known or ClusterState(name, self._clock, self.store.shared)
 
     def _check_room(self) -> None:

@@ -7,6 +7,7 @@ from rackfit_proto.rackfit.store.v1.records_pb2 import ClusterRecord
 from rackfit_server.state import records
 from rackfit_server.state.cluster import ClusterState
 from rackfit_server.state.edits import Edit, Nodes
+from rackfit_server.state.holds import rehearsal
 from rackfit_server.store.contract import Commit, Store
 from rackfit_server.work.turns import next_turn
 
@@ -15,8 +16,10 @@ _RECORDS_ON_LOOP = 256
 
 class _ReadAhead(NamedTuple):
     commit: Commit
-    before: Nodes
+    reservations: records.Reservations
+    before: Nodes | None
     contents: Edit
+    """It is right for a cluster that has the nodes `before`."""
 
 
 class Journal:
@@ -24,7 +27,6 @@ class Journal:
         self._store = store
         self._writing: dict[str, tuple[Commit, Edit]] = {}
         self._read_ahead: dict[str, _ReadAhead] = {}
-        self._parsed: dict[str, tuple[Commit, records.Reservations]] = {}
 
     async def write(self, state: ClusterState, planned: Edit | Commit, version: int) -> bool:
         if isinstance(planned, Commit):
@@ -47,32 +49,33 @@ class Journal:
         """Do the slow part of a large commit that is about to be delivered."""
         if self._own(commit):
             return
+        ahead = _ReadAhead(commit, records.reservations_of(commit), None, Edit())
         if state and not commit.whole:
-            wide = records.wide_changes(commit)
-            if any(wide.values()):
+            if any(
+                each and len(each.holds) >= rehearsal.WIDE_HOLDS
+                for each in ahead.reservations.values()
+            ):
                 await next_turn()
-            state.rehearsed = await state.reservations.rehearse(wide, state.supply)
-            self._parsed[commit.cluster] = commit, wide
+            state.rehearsed = await state.reservations.rehearse(ahead.reservations, state.supply)
         if len(commit.values) > _RECORDS_ON_LOOP and (record := records.cluster_record(commit)):
             before = state.nodes.copy() if state and record.epoch == state.epoch else {}
             contents = await asyncio.to_thread(records.contents_of, before, commit)
             if state and before:
                 await state.hold_ahead(contents)
-            self._read_ahead[commit.cluster] = _ReadAhead(commit, before, contents)
+            ahead = ahead._replace(before=before, contents=contents)
+        self._read_ahead[commit.cluster] = ahead
 
     def edit_of(self, state: ClusterState, commit: Commit, record: ClusterRecord | None) -> Edit:
         """What a delivered commit changes. With no record, only reservations are read."""
         ahead = self._read_ahead.pop(commit.cluster, None)
-        source, parsed = self._parsed.pop(commit.cluster, (None, {}))
         if own := self._own(commit):
             return own
-        if record is None:
-            contents = Edit()
-        elif ahead and ahead.commit is commit and ahead.before == state.nodes:
-            contents = ahead.contents
-        else:
-            contents = records.contents_of(state.nodes, commit)
-        return records.edit_of(state, commit, record, contents, parsed if source is commit else {})
+        if not ahead or ahead.commit is not commit:
+            ahead = _ReadAhead(commit, records.reservations_of(commit), None, Edit())
+        edit = ahead.contents if record else Edit()
+        if record and ahead.before != state.nodes:
+            edit = records.contents_of(state.nodes, commit)
+        return records.completed(edit, state, commit, record, ahead.reservations)
 
     def _own(self, commit: Commit) -> Edit | None:
         written, edit = self._writing.get(commit.cluster, (None, None))

@@ -10,13 +10,11 @@ from rackfit_server.kubernetes.cluster_objects import KINDS_BY_NAME, Kept
 from rackfit_server.state.cluster import ClusterState, new_epoch
 from rackfit_server.state.edits import Edit, Nodes, changed_ahead, entry_of
 from rackfit_server.state.encoding import unembed
-from rackfit_server.state.holds import rehearsal
 from rackfit_server.state.objects import differing
 from rackfit_server.store.contract import Commit
 
 _CLUSTER, _NODE, _OBJECT, _RESERVATION = "cluster", "node/", "object/", "reservation/"
 _PROGRESS = "progress/"
-_LEAST_HOLD_BYTES = 20
 
 Reservations = dict[str, Reservation | None]
 
@@ -88,28 +86,22 @@ def contents_of(current: Nodes, commit: Commit) -> Edit:
     return edit
 
 
-def wide_changes(commit: Commit) -> Reservations:
-    """The reservations that a commit ends, and those that it writes and that may be wide."""
-    values = _under(_RESERVATION, commit, ())
-    return {
-        key: None if value is None else Reservation.FromString(value)
-        for key, value in values.items()
-        if value is None or len(value) >= _LEAST_HOLD_BYTES * rehearsal.WIDE_HOLDS
-    }
+def reservations_of(commit: Commit) -> Reservations:
+    values = _under(_RESERVATION, commit, ()).items()
+    return {key: None if value is None else Reservation.FromString(value) for key, value in values}
 
 
-def edit_of(
+def completed(
+    edit: Edit,
     state: ClusterState,
     commit: Commit,
     record: ClusterRecord | None,
-    edit: Edit,
-    parsed: Reservations,
+    read: Reservations,
 ) -> Edit:
-    """Completes the edit of a commit's contents with all else that the commit changes."""
-    for name, value in _under(_RESERVATION, commit, state.reservations.stored).items():
-        reservation = None if value is None else parsed.get(name) or Reservation.FromString(value)
-        if reservation != state.reservations.stored.get(name):
-            edit.reservations[name] = reservation
+    """The edit of a commit's contents, with its reservations as `read` and all else it changes."""
+    stored = state.reservations.stored
+    given = dict.fromkeys(stored if commit.whole else ()) | read
+    edit.reservations = {key: each for key, each in given.items() if each != stored.get(key)}
     saved = map(" ".join, state.reservations.saved_steps()) if commit.whole else ()
     for name, value in _under(_PROGRESS, commit, saved).items():
         key, _, step = name.partition(" ")

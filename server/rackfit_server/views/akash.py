@@ -85,12 +85,9 @@ class AkashView:
         if self._revision == state.revision:
             return
         change = state.history.last(state.revision - self._revision) if self._revision > 0 else None
-        if (
-            change is None
-            or change.large
-            or self._strict_taints != state.supply.terms.strict_taints
-        ):
-            self._strict_taints = state.supply.terms.strict_taints
+        strict_taints = state.supply.terms.strict_taints
+        if change is None or change.large or self._strict_taints != strict_taints:
+            self._strict_taints = strict_taints
             self._framed, self._due = dict.fromkeys(state.nodes, b""), set(state.nodes)
         else:
             for name in change.removed:

@@ -33,17 +33,11 @@ async def cluster_page(
     state: ClusterState, request: pb.GetClusterRequest, sees_pods: bool
 ) -> bytes:
     """Nodes, then objects, then reservations."""
-    if not request.page_token:
-        await state.view(Summary).ready()
-    token, response = request.page_token, pb.GetClusterResponse(header=state.header())
-    sight, entries, objects_after, after = (
-        Sight(True, sees_pods),
-        list(state.nodes.values()),
-        "",
-        "",
-    )
+    token, sight = request.page_token, Sight(True, sees_pods)
+    summary = None if token else await state.view(Summary).ready()
+    response = pb.GetClusterResponse(header=state.header(), summary=summary)
+    entries, objects_after, after = list(state.nodes.values()), "", ""
     if not token:
-        response.summary.CopyFrom(state.view(Summary).current())
         response.summary.info.CopyFrom(seen_info(state.info, sight))
     elif token[0] == _AFTER_NODE and token[1:].isdecimal() and len(token) < 20:
         entries = entries[bisect_right(entries, int(token[1:]), key=attrgetter("position")) :]

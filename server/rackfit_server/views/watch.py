@@ -148,9 +148,8 @@ class Events:
         return [self._event(pb.WatchResponse.DELTA_FIELD_NUMBER, delta)]
 
     def _event(self, field: int, encoded: bytes) -> bytes:
-        return pb.WatchResponse(header=self._state.header()).SerializeToString() + embed(
-            field, encoded
-        )
+        header = pb.WatchResponse(header=self._state.header())
+        return header.SerializeToString() + embed(field, encoded)
 
 
 def _delta(state: ClusterState, base: int, change: ChangedNames, sight: Sight) -> bytes:

@@ -21,7 +21,7 @@ from rackfit_server.model.terms import Terms
 from rackfit_server.model.topology import HYPER_NODES
 from rackfit_server.state.edits import NodeEntry
 from rackfit_server.state.holds import tallies
-from rackfit_server.state.holds.holding import Breakage, Holding, Replica
+from rackfit_server.state.holds.holding import Breakage, Holding, Replica, short_of
 from rackfit_server.state.holds.tallies import Domain, Rivals, Skew, Tally
 from rackfit_server.state.holds.totals import add_to
 
@@ -143,17 +143,15 @@ class Census:
             yield from self._unjudged.pop().judge()
 
     def barred(self, replica: Replica, index: int, node: Node) -> Breakage | None:
-        ours = list(filter(_is_about_pods_here, replica.pod.repels))
+        ours, own = list(filter(_is_local, replica.pod.repels)), (replica.key, replica.stand_ins)
         for pod in node.pods if ours else filter(_REPELS, node.pods):
-            terms = [
-                t for t in ours if self._is_among(pod, [t.pods], replica.key, replica.stand_ins)
-            ]
-            terms += [
-                t for t in filter(_is_about_pods_here, pod.repels) if self._repels(t, pod, replica)
-            ]
-            for term in terms:
-                if node.label(term.key) is not None:
-                    return Rivals.breakage(term.key, node.name)
+            terms = [term for term in ours if self._is_among(pod, [term.pods], *own)]
+            terms += [t for t in filter(_is_local, pod.repels) if self._repels(t, pod, replica)]
+            for key, pods in terms:
+                if traits.is_of_ports(pods):
+                    return short_of(pods.labels[0].key, node.name)
+                if node.label(key) is not None:
+                    return Rivals.breakage(key, node.name)
         barring = (each for each in self._tallies_of.get(replica, ()) if each.bars(replica, index))
         return min((each.breakage(each.key, node.name) for each in barring), default=None)
 
@@ -293,11 +291,6 @@ class Census:
 def _is_local(term: PodTerm) -> bool:
     """Whether a node's own pods settle it. The commonest anti-affinity so needs no tally."""
     return term.key in (traits.NAME, traits.HOSTNAME) and not term.pods.namespace_labels
-
-
-def _is_about_pods_here(term: PodTerm) -> bool:
-    """Host ports are judged as room."""
-    return _is_local(term) and not traits.is_of_ports(term.pods)
 
 
 def _less_what_stays(old: Sequence[T], new: Sequence[T]) -> tuple[Sequence[T], Sequence[T]]:

@@ -76,6 +76,10 @@ def _put_on_devices(hold: Hold, made: Hold, moved: Sequence[Grant]) -> None:
         hold.device_ids[:] = [each.device_id for each in hold.shares] if moved else made.device_ids
 
 
+def short_of(what: object, node: str) -> Breakage:
+    return pb.BROKEN_CAUSE_NO_ROOM, f"node {node} is now short of {what}"
+
+
 def pod_step(unit_id: int, pod: str) -> str:
     return f"pod {unit_id} {pod}"
 

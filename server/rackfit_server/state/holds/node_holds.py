@@ -13,10 +13,9 @@ from rackfit_server.adapters.holds import read_hold
 from rackfit_server.hardware.skus import Sku
 from rackfit_server.model import traits
 from rackfit_server.model.devices import Device
-from rackfit_server.model.labels import Term, matches
 from rackfit_server.model.nodes import Allocation, Node
 from rackfit_server.model.resources import GPUS, RDMA, VOLUMES
-from rackfit_server.state.holds.holding import Breakage, Holding
+from rackfit_server.state.holds.holding import Breakage, Holding, short_of
 from rackfit_server.state.holds.shares import moved, overdrawn
 from rackfit_server.state.holds.sizes import each_of, is_of_shares
 
@@ -61,8 +60,6 @@ class NodeHolds:
         self._allocations: dict[HoldId, Allocation] = {}
         self._cards: dict[HoldId, Allocation] = {}
         """Those that hold devices, less the requests that are in the totals."""
-        self._ports: dict[HoldId, list[Term]] = {}
-        """For those that have host ports, the labels of the pods that would clash."""
         self._totals: Counter[Hashable] = Counter()
         self._skus: tuple[Sku, ...] = ()
         self._resource_names: Mapping[Sku | str, str] = {}
@@ -94,7 +91,6 @@ class NodeHolds:
         twin = copy.copy(self)
         twin.holds, twin.gauged, twin._unread = self.holds.copy(), set(), self._unread.copy()
         twin._allocations, twin._cards = self._allocations.copy(), self._cards.copy()
-        twin._ports = self._ports.copy()
         twin._totals, twin._unjudged = self._totals.copy(), self._unjudged.copy()
         return twin
 
@@ -129,10 +125,6 @@ class NodeHolds:
         cards = _after(self.moves(node), self._cards)
         shares = sorted(each for each in cards.items() if each[1].grants)
         short = {key: f"room on {card}" for key, card in overdrawn(node, shares)} if shares else {}
-        for hold_id, clashes in self._ports.items():
-            for term in clashes:
-                if any(matches(term, pod.labels) for pod in node.pods):
-                    short[hold_id] = term[0].key
         if not (
             short
             or self._any_broken
@@ -147,8 +139,7 @@ class NodeHolds:
             lacking += [short[hold_id]] if hold_id in short else []
             breakage = barred(hold_id, node)
             if lacking and not breakage:
-                what = GPUS if isinstance(lacking[0], Sku) else lacking[0]
-                breakage = pb.BROKEN_CAUSE_NO_ROOM, f"node {name} is now short of {what}"
+                breakage = short_of(GPUS if isinstance(lacking[0], Sku) else lacking[0], name)
             self._any_broken |= bool(breakage)
             yield hold_id, breakage
 
@@ -162,7 +153,7 @@ class NodeHolds:
     def _read(self, node: Node) -> None:
         if (self._skus, self._resource_names) != (node.gpus.skus, node.resource_names):
             self._skus, self._resource_names = node.gpus.skus, node.resource_names
-            self._allocations, self._cards, self._ports, self._totals = {}, {}, {}, Counter()
+            self._allocations, self._cards, self._totals = {}, {}, Counter()
             self._unread = set(self.holds)
         if self._cards and self._node_cards != node.gpus.cards:
             # Which replicas' shares are still held turns on the cards' use.
@@ -177,8 +168,6 @@ class NodeHolds:
                 self._totals.update(_takes(allocation, self._skus))
                 if allocation.gpus or allocation.grants:
                     self._cards[hold_id] = allocation._replace(requests={}, rails={})
-                if ports := [p.labels for _, p in allocation.repels if traits.is_of_ports(p)]:
-                    self._ports[hold_id] = ports
         self._unread.clear()
 
     def _forget(self, hold_id: HoldId) -> None:
@@ -189,7 +178,6 @@ class NodeHolds:
 
     def _drop_reading(self, hold_id: HoldId) -> None:
         self._cards.pop(hold_id, None)
-        self._ports.pop(hold_id, None)
         if allocation := self._allocations.pop(hold_id, None):
             self._totals -= Counter(_takes(allocation, self._skus))
 

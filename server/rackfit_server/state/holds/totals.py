@@ -32,12 +32,10 @@ class Totals:
     def add(self, other: "Totals") -> None:
         for own, more in (self.on_nodes, other.on_nodes), (self.taken_over, other.taken_over):
             own[:] = map(add, own, more)
-        for counter, others in (
-            (self.in_pools, other.in_pools),
-            (self.gpus_by_owner, other.gpus_by_owner),
-        ):
-            for name, amount in others.items():
-                add_to(counter, name, amount)
+        for name, size in other.in_pools.items():
+            add_to(self.in_pools, name, size)
+        for owner, gpus in other.gpus_by_owner.items():
+            add_to(self.gpus_by_owner, owner, gpus)
 
     def count_shared(self, holding: Holding, sign: int) -> None:
         """What it holds until its last replica has started."""
