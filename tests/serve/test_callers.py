@@ -112,6 +112,8 @@ def test_a_limited_caller_sees_only_its_clusters(site):
     with pytest.raises(grpc.RpcError, match='this server has ours"'):
         site.call("pusher", "GetCluster", cluster_name="spare")
     assert site.call("team", "Screen", demand=ONE_GPU).groups[0].fitting == ["ours"]
+    (ranked,) = site.call("team", "Screen", demand=ONE_GPU, top=9).groups
+    assert [each.cluster_name for each in ranked.candidates] == ["ours"]
     assert site.call("wide", "Screen", demand=ONE_GPU).groups[0].fitting == ["default", "ours"]
     query = site.channel.unary_unary("/akash.inventory.v1.ClusterRPC/QueryCluster")
     token = ("authorization", "Bearer team-secret")
