@@ -166,11 +166,9 @@ class _Compiler:
         for term, nodes in self._pods.repelling(pod_set.labels):
             if self._includes(term.pods, pod_set):
                 places[term.key].update(nodes)
-        barred = None
+        barred = np.zeros(counters.size, np.bool_)
         for label, owners in places.items():
-            around = self._around(counters.key(label), np.fromiter(owners, np.int64))
-            if around is not None:
-                barred = around if barred is None else barred | around
+            barred |= self._around(counters.key(label), np.fromiter(owners, np.int64))
         nominated = [
             place
             for place, pod in self._ahead_of(index)
@@ -212,11 +210,11 @@ class _Compiler:
         keys = [counters.key(term.key) for term in terms]
         places, matched = self._pods.nodes(self._running(wanted)), self._asked(wanted)
         around = [self._around(key, places) for key in keys]
-        begun, closed = any(each is not None for each in around), owners.keys() >= set(matched)
+        begun, closed = any(map(np.any, around)), owners.keys() >= set(matched)
         settled = closed and (begun or not matched)
         barred = np.zeros(counters.size, np.bool_)
         for key, near in zip(keys, around, strict=True):
-            barred |= (near is None or ~near) if settled else counters.ids(key) < 0
+            barred |= ~near if settled else counters.ids(key) < 0
         for index, constraint in owners.items():
             self._bar(index, constraint.code, constraint.subject, barred)
         if settled:
@@ -298,20 +296,18 @@ class _Compiler:
         replicas = self._pods.replicas(rows, terminating)
         return np.bincount(domains + 1, replicas, key.domains + 1)[1:].astype(np.int64)
 
-    def _around(self, key: Key, places: Ints) -> Mask | None:
-        """The nodes in these nodes' domains, or None if there are none."""
+    def _around(self, key: Key, places: Ints) -> Mask:
+        """The nodes in these nodes' domains."""
         if not len(places):
-            return None
+            return np.zeros(self._counters.size, np.bool_)
         ids, occupied = self._counters.ids(key), np.zeros(key.domains + 1, np.bool_)
         occupied[ids.take(places)] = True
         occupied[-1] = False
-        return occupied.take(ids) if occupied.any() else None
+        return occupied.take(ids)
 
-    def _bar(
-        self, index: int, code: int, subject: str, nodes: Mask | None, more: Sequence[int] = ()
-    ) -> None:
+    def _bar(self, index: int, code: int, why: str, nodes: Mask, more: Sequence[int] = ()) -> None:
         if more:
-            nodes = np.zeros(self._counters.size, np.bool_) if nodes is None else nodes.copy()
+            nodes = nodes.copy()
             nodes[list(more)] = True
-        if nodes is not None and nodes.any():
-            self._counters.ties[index].bars.append(Bar(code, subject, nodes))
+        if nodes.any():
+            self._counters.ties[index].bars.append(Bar(code, why, nodes))

@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -185,12 +185,8 @@ class Fleet:
         self._members[place] = _Member(terms, room, supply.vague_gpus)
         self._marks_seen |= marks
         self.nodes += size
-        for sku in supply.vague_gpus:
-            self._with_vague_gpus[sku][place] = None
-        if terms.provider:
-            self._declaring[terms.provider.capabilities][place] = None
-        for pool, size in terms.pools.items():
-            self._in_pool[pool][place] = size
+        for listing, key, value in self._entries(self._members[place]):
+            listing[key][place] = value
         for pool, free in self._pools.items():
             free[place] = terms.pools.get(pool, -1)
 
@@ -280,14 +276,18 @@ class Fleet:
 
     def _vacate(self, place: int) -> None:
         self.nodes -= int(self._spans[place, at.END] - self._spans[place, at.START])
-        member = self._members[place]
-        for sku in member.vague_gpus:
-            _leave(self._with_vague_gpus, sku, place)
-        if member.terms.provider:
-            _leave(self._declaring, member.terms.provider.capabilities, place)
-        for pool in member.terms.pools:
-            _leave(self._in_pool, pool, place)
+        for index, key, _ in self._entries(self._members[place]):
+            del index[key][place]
+            if not index[key]:
+                del index[key]
         self._spans[place], self._members[place] = 0, _NOBODY
+
+    def _entries(self, member: _Member) -> Iterator[tuple[dict[Any, dict[int, Any]], Any, Any]]:
+        """Each index that lists a cluster, with its key and its value there."""
+        yield from ((self._with_vague_gpus, sku, None) for sku in member.vague_gpus)
+        yield from ((self._in_pool, *each) for each in member.terms.pools.items())
+        if member.terms.provider:
+            yield self._declaring, member.terms.provider.capabilities, None
 
     def _pool(self, name: str) -> Ints:
         if name not in self._pools:
@@ -315,9 +315,3 @@ def _marks_of(supply: Supply) -> int:
         | _FEW_ADAPTERS * supply.has_label(traits.FEW_ADAPTERS)
         | _MORE_GPUS * supply.has_label(traits.SLICES_UNSEEN)
     )
-
-
-def _leave(index: dict[Any, dict[int, Any]], key: object, place: int) -> None:
-    del index[key][place]
-    if not index[key]:
-        del index[key]

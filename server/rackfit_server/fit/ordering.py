@@ -25,8 +25,7 @@ class Ordering:
 
     def ruled_out(self) -> bool:
         """Whether some one counter leaves too little room. For a lone link this is exact."""
-        linked = self._problem.linked(entangled=True).values()
-        return not len(self.candidates) or any(map(self._too_tight, linked))
+        return any(map(self._too_tight, self._problem.linked(entangled=True).values()))
 
     def greedy(self, relaxed: Ints, steps: int) -> Ints:
         """Rows in an order that binds them, or none. `relaxed` obeys the local links."""

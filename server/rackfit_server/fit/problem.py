@@ -23,6 +23,7 @@ Places = TypeVar("Places", int, Ints)
 _NO_DOMAINS, _NO_COUNTS = np.zeros((0, 0), np.int64), np.zeros(0, np.int64)
 NO_ROWS: Ints = np.zeros((0, at.OPTION), np.int64)
 _NONE: tuple[str, ...] = ()
+_UNTIED = Ties()
 
 
 class Problem(Record, frozen=True):
@@ -39,7 +40,7 @@ class Problem(Record, frozen=True):
 
     @property
     def ties(self) -> Sequence[Ties]:
-        return self.counters.ties if self.counters else [Ties()] * len(self.pod_sets)
+        return self.counters.ties if self.counters else [_UNTIED] * len(self.pod_sets)
 
     @property
     def slices(self) -> Collection[Slices]:

@@ -8,9 +8,10 @@ from rackfit_server.fit.kernel import layout as at
 from rackfit_server.fit.kernel.judge import judge
 from rackfit_server.fit.kernel.layout import Ints
 from rackfit_server.fit.ordering import Ordering
+from rackfit_server.fit.parts.rows import PartRows
 from rackfit_server.fit.problem import NO_ROWS, Problem, rows_of
 from rackfit_server.fit.solver.regions import MANY_CANDIDATES, Regions
-from rackfit_server.fit.solver.solver import MoreRows, solve
+from rackfit_server.fit.solver.solver import solve
 from rackfit_server.fit.squeeze.stage import Squeeze
 from rackfit_server.fit.supply.supply import Supply
 from rackfit_server.work.memory_budget import need
@@ -28,23 +29,23 @@ _Rows = tuple[int, int, Ints]
 
 
 def attempt(
-    supply: Supply, patience: int, problem: Problem, deadline: float | None, more: MoreRows | None
+    supply: Supply, patience: int, problem: Problem, deadline: float | None, parts: PartRows | None
 ) -> Found:
-    """With more rows, only the solver may find the placement."""
+    """With rows for devices, only the solver may find the placement."""
     table, steps = supply.table, QUICK_STEPS if deadline is None else _LONG_STEPS
     outcome, stage, *placed = judge(
         table.arrays, problem.asked, supply.span, len(problem.pod_sets), patience, steps
     ).tolist()
-    if more and outcome == at.FITS:
+    if parts and outcome == at.FITS:
         outcome, placed = at.OPEN, []
     if outcome <= at.OPEN and problem.entangled:
         need("candidates", len(problem.pod_sets) * len(table.nodes) * _BYTES_A_CANDIDATE)
-        tangle = _Tangle(problem, _SWEEP_STEPS * steps, more)
+        tangle = _Tangle(problem, _SWEEP_STEPS * steps, parts)
         outcome, stage, rows = tangle.untangle(rows_of(placed), deadline)
     elif outcome == at.OPEN and deadline is not None and time.monotonic() < deadline:
         shortlist = problem.candidates(cut=True)
         need("candidates", len(shortlist) * _BYTES_A_CANDIDATE)
-        outcome, stage, rows = _Search(problem, shortlist, more).by_turns(deadline)
+        outcome, stage, rows = _Search(problem, shortlist, parts).by_turns(deadline)
     else:
         return outcome, stage, placed
     return outcome, stage, rows.ravel().tolist()
@@ -53,12 +54,12 @@ def attempt(
 class _Search:
     """The stages that take time."""
 
-    def __init__(self, problem: Problem, candidates: Ints, more: MoreRows | None) -> None:
-        self._problem, self._candidates, self._more = problem, candidates, more
+    def __init__(self, problem: Problem, candidates: Ints, parts: PartRows | None) -> None:
+        self._problem, self._candidates, self._parts = problem, candidates, parts
 
     def by_turns(self, deadline: float, roomy: bool = False) -> _Rows:
         """A short local search, and then a long one and the solver, whichever is likelier first."""
-        if self._more:
+        if self._parts:
             return self._solver(deadline)
         squeeze = Squeeze(self._problem, self._candidates)
         outcome, rows = squeeze.briefly(part_of(deadline, 1 / 2))
@@ -73,7 +74,7 @@ class _Search:
         return (outcome, at.SQUEEZE, NO_ROWS) if outcome > at.OPEN else self._solver(deadline)
 
     def _solver(self, deadline: float) -> _Rows:
-        outcome, rows = solve(self._problem, self._candidates, deadline, self._more)
+        outcome, rows = solve(self._problem, self._candidates, deadline, self._parts)
         return outcome, at.SOLVER, rows
 
     def _in_order(self, rows: Ints, deadline: float) -> Ints:
@@ -83,9 +84,9 @@ class _Search:
 class _Tangle(_Search):
     """For an entangled problem that its local links do not refuse."""
 
-    def __init__(self, problem: Problem, steps: int, more: MoreRows | None) -> None:
+    def __init__(self, problem: Problem, steps: int, parts: PartRows | None) -> None:
         self._ordering, self._steps = Ordering(problem), steps
-        super().__init__(problem, self._ordering.candidates, more)
+        super().__init__(problem, self._ordering.candidates, parts)
 
     def untangle(self, relaxed: Ints, deadline: float | None) -> _Rows:
         """`relaxed` is a placement by local links alone, if one is known."""
@@ -96,7 +97,7 @@ class _Tangle(_Search):
             bundles = Bundles(self._problem, self._candidates)
             if bundles.ruled_out():
                 return at.FRAGMENTED, at.BOUNDS, NO_ROWS
-            if not self._more:
+            if not self._parts:
                 rows = ordering.checked(DomainPacker(bundles).placement(), self._steps)
         elif len(relaxed):
             rows = ordering.greedy(relaxed, self._steps)
@@ -125,7 +126,7 @@ class _Tangle(_Search):
 
     def _solved(self, among: Ints, deadline: float) -> tuple[int, Ints]:
         """The solver's outcome, and its placement if an order is found for that."""
-        outcome, rows = solve(self._problem, among, deadline, self._more)
+        outcome, rows = solve(self._problem, among, deadline, self._parts)
         return outcome, self._in_order(rows, part_of(deadline, 1 / 4)) if len(rows) else rows
 
     def _in_order(self, rows: Ints, deadline: float) -> Ints:

@@ -23,14 +23,13 @@ from rackfit_server.fit.parts.rooms import Rooms
 from rackfit_server.fit.parts.rows import Cut, PartRows
 from rackfit_server.fit.parts.totals import Total, totals
 from rackfit_server.fit.problem import Problem, compile_problem, rows_of
-from rackfit_server.fit.solver.solver import MoreRows
 from rackfit_server.fit.stages import Found, part_of
 from rackfit_server.fit.supply.supply import Supply
 from rackfit_server.model import traits
 from rackfit_server.model.parts import NO_GRANTS, Granted, Pairs, Selector, Wants
 from rackfit_server.model.workloads import PodSet
 
-Attempt = Callable[[Problem, float | None, MoreRows | None], Found]
+Attempt = Callable[[Problem, float | None, PartRows | None], Found]
 
 _QUICK_ROUNDS, _LONG_ROUNDS = 6, 64
 _QUICK_TRIES, _QUICK_REPLICAS = 12, 1000

@@ -26,7 +26,7 @@ class _Chosen(NamedTuple):
 
 
 class PartRows:
-    """Implements solver.MoreRows. `layout` gives None for a node where no pod set has wants."""
+    """Fewer replicas never break them. `layout` gives None where no pod set has wants."""
 
     def __init__(
         self,

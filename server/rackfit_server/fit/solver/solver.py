@@ -7,49 +7,40 @@ any beyond that are simply not placed.
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Protocol
 
 import numpy as np
 
 from rackfit_server.fit.kernel import layout as at
 from rackfit_server.fit.kernel.layout import Ints
 from rackfit_server.fit.kernel.search import MARGIN
+from rackfit_server.fit.parts.rows import PartRows
 from rackfit_server.fit.problem import NO_ROWS, Problem, as_floats, rows_of
 from rackfit_server.fit.solver.link_rows import add_link_rows
 from rackfit_server.fit.solver.node_classes import NodeClass, node_classes
 from rackfit_server.fit.solver.options import Option, choose_options
-from rackfit_server.fit.solver.program import Placeable, Program, ones
+from rackfit_server.fit.solver.program import Program, ones
 from rackfit_server.fit.solver.slice_rows import add_slice_rows
 
 # Past this many, the program would take gigabytes and could not be solved in any budget.
 _MOST_VARIABLES = 400_000
 
 
-class MoreRows(Protocol):
-    """Limits that the kernel cannot see, and that fewer replicas never break."""
-
-    solution: Sequence[int]
-
-    def add(self, program: Program, placeable: Placeable) -> None:
-        """It is given every candidate."""
-
-
 def solve(
-    problem: Problem, candidates: Ints, deadline: float, more: MoreRows | None = None
+    problem: Problem, candidates: Ints, deadline: float, parts: PartRows | None = None
 ) -> tuple[int, Ints]:
     """The outcome, and the placement if it fits. An entangled one has yet to be put in order."""
     if not len(candidates):
         return at.FRAGMENTED, NO_ROWS
     model = _Model(problem)
-    for each in node_classes(problem, candidates, singly=bool(more)):
+    for each in node_classes(problem, candidates, singly=bool(parts)):
         variables = len(each.fillings) or sum(map(len, each.nodes))
         if time.monotonic() > deadline or len(model.program) + variables > _MOST_VARIABLES:
             return at.OPEN, NO_ROWS
         model.add(each)
     add_link_rows(model.program, problem, model.placeable)
     add_slice_rows(model.program, problem, model.placeable)
-    if more:
-        more.add(model.program, model.placeable)
+    if parts:
+        parts.add(model.program, model.placeable)
         if len(model.program) > _MOST_VARIABLES:
             return at.OPEN, NO_ROWS
     firsts = candidates[candidates[:, at.RANK] == 0].tolist()
@@ -58,8 +49,8 @@ def solve(
     solution = model.program.solve(deadline)
     if not solution:
         return at.OPEN if solution is None else at.FRAGMENTED, NO_ROWS
-    if more:
-        more.solution = solution
+    if parts:
+        parts.solution = solution
     return at.FITS, model.placement([each for each in chosen if solution[chosen[each]]], solution)
 
 
