@@ -5,6 +5,7 @@ import random
 import pytest
 
 from rackfit_proto.rackfit.v1 import service_pb2 as pb
+from rackfit_server.state.cluster import ClusterState
 from rackfit_server.state.holds.tallies import Tally
 from tests.manifests.helpers import (
     GPU,
@@ -222,29 +223,33 @@ async def test_a_namespace_s_labels_count_at_once(server, whose, key):
     assert states == ["HELD", "BROKEN", "HELD"]
 
 
+def any_term(rng, make):
+    among = rng.choice([None, {}, {"matchLabels": {"team": "red"}}])
+    more = {} if among is None else {"namespaceSelector": among}
+    return make(rng.choice(["web", "db"]), rng.choice([HOST, ZONE]), **more)
+
+
+def any_rule(rng):
+    more = {"nodeAffinityPolicy": "Ignore", "minDomains": rng.choice([1, 1, 3])}
+    spreading = spread(rng.choice(["web", "web", "db"]), rng.choice([HOST, ZONE]), **more)
+    return rng.choice([{}, any_term(rng, avoiding), any_term(rng, beside), spreading])
+
+
 @pytest.mark.parametrize("seed", seeds(4, 40))
 async def test_a_hold_is_held_just_where_a_fit_would_place_it(server, answerer, seed):
     rng, zones, pods, teams = random.Random(seed), dict(ZONES), {}, {}
-
-    def term(make):
-        among = rng.choice([None, {}, {"matchLabels": {"team": "red"}}])
-        more = {} if among is None else {"namespaceSelector": among}
-        return make(rng.choice(["web", "db"]), rng.choice([HOST, ZONE]), **more)
-
-    def rule():
-        more = {"nodeAffinityPolicy": "Ignore", "minDomains": rng.choice([1, 1, 3])}
-        spreading = spread(rng.choice(["web", "web", "db"]), rng.choice([HOST, ZONE]), **more)
-        return rng.choice([{}, term(avoiding), term(beside), spreading])
 
     for step in range(30):
         if step % 6 == 0:
             await put(server, *pods.values(), *teams.values(), zones=zones)
             await server.call("release")
-            await server.hold("r", **manifest(rng.randint(1, 3), {"cpu": 3}, **(spec := rule())))
+            await server.hold(
+                "r", **manifest(rng.randint(1, 3), {"cpu": 3}, **(spec := any_rule(rng)))
+            )
         name, namespace = rng.choice("pqs"), rng.choice(["default", "default", "other"])
         labels, theirs = (
             {"app": rng.choice(["web", "db", "x"])},
-            rng.choice([{}, {}, term(avoiding)]),
+            rng.choice([{}, {}, any_term(rng, avoiding)]),
         )
         pods[name] = pod(name, rng.choice("abc"), labels=labels, spec=theirs)
         pods[name]["metadata"]["namespace"] = namespace
@@ -262,6 +267,36 @@ async def test_a_hold_is_held_just_where_a_fit_would_place_it(server, answerer, 
             ask = pb.FitRequest(cluster_name="bare", kubernetes=text_of(pinned))
             fit = await answerer.fit(ask, None)
             assert verdict(fit.groups[0]) == {"HELD": "FITS", "BROKEN": "NO_FIT"}[state]
+
+
+@pytest.mark.parametrize("seed", seeds(4, 30))
+async def test_what_is_broken_does_not_turn_on_how_it_came_about(server, seed):
+    rng, zones, things = random.Random(seed), dict(ZONES), {}
+    await put(server)
+    state, reservations = server.clusters.get(""), server.reservations
+    for step in range(50):
+        key, name, chance = rng.choice("rst"), rng.choice(["web", "db"]), rng.random()
+        if chance < 0.35:
+            await server.call("release", key)
+            await server.hold(key, **manifest(rng.randint(1, 4), name=name, **any_rule(rng)))
+        elif chance < 0.5:
+            zones[rng.choice("abcd")] = rng.choice(["east", "west", None])
+            zones.pop(rng.choice("bcdefgh"), None)
+        elif chance < 0.6:
+            things["team"] = team("default", rng.choice(["red", "blue"]))
+        else:
+            labels = {"app": name} | rng.choice([{}, OURS | {"rackfit/reservation": key}])
+            spec = rng.choice([{}, {}, any_term(rng, avoiding)])
+            things[step % 4] = pod(f"p{step}", rng.choice("abcd"), labels=labels, spec=spec)
+        await put(server, *things.values(), zones=zones)
+        afresh, edit = ClusterState("", reservations.clock, False), reservations.as_stored()
+        edit.nodes, edit.objects, edit.info = [*state.nodes.values()], state.objects, state.info
+        afresh.apply(edit, 1)
+        assert afresh.reservations.current == reservations.current
+    for key in "rst":
+        await server.call("release", key)
+    census = vars(reservations._hold_index.census)
+    assert not [name for name, kept in census.items() if kept and name not in ("nodes", "_terms")]
 
 
 async def test_a_pod_is_weighed_only_against_the_holds_that_it_concerns(server, monkeypatch):
