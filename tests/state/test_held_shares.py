@@ -223,6 +223,26 @@ async def test_a_copy_of_the_cluster_holds_the_cards_that_the_server_does(server
     assert not server.reservations.totals.gpus_by_owner
 
 
+async def test_of_two_shares_on_a_card_that_has_filled_the_younger_moves(server):
+    await server.put(machine([], [80]))
+    for key in "rs":
+        await server.share(key, 30)
+    for cards, devices, broken in (([30], [50]), "01", set()), (([30], [51]), "00", {"s"}):
+        await server.update(machine(*cards))
+        held = [server.reservations.current[key].holds[0].shares[0].device_id for key in "rs"]
+        assert ("".join(held), server.reservations.broken) == (devices, broken)
+
+
+async def test_a_moved_share_that_is_partly_taken_over_goes_back_to_its_card(server):
+    await server.put(machine([], []))
+    await server.share("r", 60)
+    claim, allocation = granted("p", 10)
+    for others, device in (70, "1"), (5, "0"):
+        ours = {"claims": [claim], "allocations": [allocation]} if device == "0" else {}
+        await server.update(machine([others, 10][: 1 + bool(ours)], [], **ours))
+        assert server.reservations.current["r"].holds[0].shares[0].device_id == device
+
+
 async def test_shares_count_towards_a_cap(server):
     CALLER.set(Caller("ours", Role.RESERVE, max_gpus=1))
     await server.share("r", 10, replicas=2)

@@ -41,7 +41,7 @@ from rackfit_server.store.opening import open_store
 from rackfit_server.views.watch import watch
 from tests.manifests.helpers import REQUIRED, deployment, text_of
 from tests.support.ask import verdict
-from tests.support.build import H100, cluster, node
+from tests.support.build import H100, T4, cluster, node
 from tests.support.etcd import running_etcd
 from tests.support.stores import eventually
 from tests.support.summaries import summaries
@@ -490,6 +490,41 @@ async def test_only_cards_that_are_still_held_follow_a_node(server):
     await server.call("release")
     await server.put(machine("b", ids=UUIDS))
     assert server.free == 1
+
+
+async def test_a_card_that_two_reservations_have_had_follows_for_the_one_that_is_left(server):
+    await server.put(machine("a", ids=UUIDS[:1]))
+    await server.reserve(gpu=1)
+    await server.update(machine("a", 0, pod("p", 1), ids=UUIDS[:1]))
+    await server.reserve("s", gpu=1)
+    await server.call("release")
+    await server.put(machine("b", ids=UUIDS[:1]))
+    assert server.free == 0
+
+
+async def test_a_reservation_that_is_moved_may_use_its_own_cards_under_their_new_name(server):
+    await server.put(machine("a", ids=UUIDS[:1]), machine("x", ids=UUIDS[1:]))
+    for key in "rs":
+        await server.reserve(key, gpu=1)
+    await server.put(machine("b", ids=UUIDS[:1]), machine("y", ids=UUIDS[1:]))
+    assert [hold.node for hold in (await server.reserve(gpu=1)).reservation.holds] == ["b"]
+    assert server.free == 0
+
+
+async def test_a_hold_needs_room_on_cards_of_its_own_model(server):
+    def mixed(h100s_used):
+        host, detail = machine("a", ids="01")
+        host.resources.gpu.quantity.allocated.string = "1"
+        for listed in host.resources.gpu.info[1], detail.devices[1].info:
+            listed.CopyFrom(T4)
+        detail.devices[not h100s_used].used_slots = 1
+        return host, detail
+
+    await server.put(mixed(h100s_used=False))
+    await server.reserve(gpu=1)
+    for h100s_used, state in (True, "BROKEN"), (False, "HELD"):
+        await server.update(mixed(h100s_used))
+        assert server.state() == state
 
 
 async def test_ids_that_every_node_has_follow_nowhere(server):

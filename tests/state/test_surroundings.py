@@ -179,8 +179,60 @@ async def test_a_spread_breaks_the_holds_of_a_domain_that_would_have_too_many(se
     assert cause == f"its spread over {ZONE} now keeps it off node a"
     crowd[1]["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
     assert await put(server, *crowd, zones=zones | {"b": "east"}) == "HELD"
+    assert await put(server, zones=zones) == "HELD"
     await put(server, zones=zones | {"b": "north"})
     assert broken_on(server) == "ac"
+
+
+async def test_a_spread_counts_only_the_nodes_that_its_pods_could_use(server):
+    async def state_with(*pods, **labels):
+        nodes = [node(name, ZONES[name], labels={"pool": "gpu"}) for name in "ac"]
+        others = [node("b", "east", labels=labels), node("d", "north", labels=labels)]
+        await server.clusters.push("default", inventory([*nodes, *others, *pods]))
+        return server.state()
+
+    await state_with()
+    await server.hold("r", **manifest(4, nodeSelector={"pool": "gpu"}, **spread()))
+    crowd = [pod(name, "b", labels={"app": "web"}) for name in "pq"]
+    assert await state_with(*crowd, pool="other") == "HELD"
+    assert await state_with(pool="gpu") == "BROKEN"
+
+
+async def test_pods_that_a_spread_counts_but_does_not_bind_can_start_after_it(server):
+    await put(server)
+    rule, here = spread(nodeAffinityPolicy="Ignore"), {HOST: "a"}
+    free = deployment(3, nodeSelector=here) | {"metadata": {"name": "free"}}
+    watcher = deployment(name="watcher", nodeSelector=here, **rule)
+    await server.hold(
+        "r", kubernetes=text_of([deployment(nodeSelector=here, **rule), watcher, free])
+    )
+    assert server.state() == "HELD"
+    await put(server, of_app("web", "b"))
+    assert [bool(hold.broken) for hold in server.reservations.current["r"].holds] == [1, 0, 0]
+
+
+async def test_a_pod_that_is_being_deleted_still_repels(server):
+    await put(server)
+    await server.hold("r", **manifest(nodeSelector={HOST: "a"}, **avoiding("db", ZONE)))
+    leaving = of_app("db", "b")
+    leaving["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
+    assert await put(server, leaving) == "BROKEN"
+
+
+async def test_a_held_pod_that_names_its_node_repels_no_hold_before_it_starts(server):
+    await put(server)
+    await server.hold("r", **manifest(nodeSelector={HOST: "a"}, **avoiding("db", ZONE)))
+    await server.hold("db", **manifest(name="db", nodeName="b"))
+    assert (server.state(), server.state("db")) == ("HELD", "HELD")
+
+
+async def test_any_of_its_groups_may_take_an_exclusive_hold(server):
+    await put(server)
+    rule = avoiding("web", ZONE, mismatchLabelKeys=["group"])
+    made = deployment(2, nodeSelector={HOST: "a"}, **rule)
+    made["spec"]["template"]["metadata"]["labels"]["group"] = "0"
+    await server.hold("r", kubernetes=text_of(made))
+    assert await put(server, of_app("web", "a", labels=OURS | {"group": "1"}, spec=rule)) == "HELD"
 
 
 async def test_of_two_spreads_that_cannot_both_start_the_older_is_held(server):

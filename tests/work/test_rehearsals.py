@@ -1,7 +1,9 @@
 """A wide reservation leaves the same state whether or not it was rehearsed."""
 
+import asyncio
 import random
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -14,7 +16,9 @@ from rackfit_server.state.cluster import ClusterState
 from rackfit_server.state.clusters import Clusters
 from rackfit_server.state.holds import rehearsal
 from rackfit_server.store.memory import MemoryStore
-from tests.state.test_holding import machine, pod, running
+from tests.state.test_held_shares import machine as shared_cards
+from tests.state.test_holding import Server, machine, pod, running
+from tests.support import build
 from tests.support.seeds import seeds
 
 NAMES = [f"n{number}" for number in range(8)]
@@ -61,12 +65,15 @@ async def story(seed):
     with closing(Answerer(clusters, searches=1)) as answerer:
         for _ in range(40):
             key, calls = rng.choice("abc"), answerer.reservations
-            if key in state.reservations.stored:
+            if key in state.reservations.current and rng.random() < 0.3:
+                await calls.confirm(pb.ConfirmRequest(reservation_id=key))
+            elif key in state.reservations.stored:
                 await calls.release(pb.ReleaseRequest(reservation_id=key))
             else:
                 unit = {"gpu": rng.choice([1, 3]), "cpu": "1", "replicas": rng.randint(1, 6)}
                 await calls.reserve(
-                    pb.ReserveRequest(reservation_id=key, demand={"units": [unit]}), None
+                    pb.ReserveRequest(reservation_id=key, demand={"units": [unit, {"cpu": "2"}]}),
+                    None,
                 )
             supply, reservations = state.supply, state.reservations
             assert {node.name: node for node in supply.nodes} == {
@@ -115,3 +122,72 @@ async def test_a_large_change_has_the_holds_of_when_it_is_applied(monkeypatch, t
         await server.put(*(machine(name, gpus=10) for name in names))
         free = server.clusters.get("").supply.table.figures(GPUS)
         assert sorted(free) == [2, 2, 9, *[10] * 37]
+
+
+def renamed():
+    return machine("n0", gpus=0), machine("moved", ids=ids_of("n0"))
+
+
+@pytest.mark.parametrize(
+    ("ending", "meanwhile", "free"),
+    [
+        (False, renamed(), 3),
+        (False, [machine("n2", 8, pod("p", 1, of="other"))], 4),
+        (True, [machine("n2", 1, pod("p", 1))], 22),
+        (True, [machine("n2", 1, pod("p", 1, of="other"))], 23),
+    ],
+)
+async def test_what_the_source_says_after_a_rehearsal_still_counts(
+    monkeypatch, ending, meanwhile, free
+):
+    """Its news is of a node that the wide reservation has no hold on."""
+    monkeypatch.setattr(rehearsal, "WIDE_HOLDS", 2)
+    await (clusters := Clusters(store := Overtaken())).open()
+    with closing(Answerer(clusters, searches=1)) as answerer:
+        server, store.meanwhile = Server(clusters, answerer, fed=True), partial(asyncio.sleep, 0)
+        await server.put(*(machine(name, ids=ids_of(name)) for name in NAMES[:2]))
+        await server.reserve("other", gpu=1)
+        if ending:
+            await server.reserve(gpu=4, replicas=3)
+        store.meanwhile = partial(server.update, *meanwhile)
+        await (server.call("release") if ending else server.reserve(gpu=4, replicas=3))
+        state = clusters.get("")
+        reservations, nodes = state.reservations, state.nodes.values()
+        assert all(state.supply.has(reservations.beside(each.supply)) for each in nodes)
+        held = sum(h.replicas * h.each.gpus for r in reservations.current.values() for h in r.holds)
+        assert reservations.totals.gpus_by_owner[""] == held
+        assert server.free == free
+
+
+async def test_a_confirmed_hold_still_ends_after_a_wide_one_has_come_to_its_node(
+    monkeypatch, tmp_path
+):
+    monkeypatch.setattr(rehearsal, "WIDE_HOLDS", 2)
+    async with running(data=tmp_path) as server:
+        await server.put(machine("a"), machine("b"))
+        await server.reserve("confirmed", gpu=2)
+        await server.call("confirm", "confirmed")
+        await server.reserve(gpu=6, replicas=2)
+        await server.update(machine("a", 2))
+        assert (server.state("confirmed"), server.state()) == (None, "HELD")
+
+
+async def test_a_share_goes_back_to_its_card_when_a_wide_one_ends(monkeypatch, tmp_path):
+    monkeypatch.setattr(rehearsal, "WIDE_HOLDS", 1)
+    async with running(data=tmp_path) as server:
+        await server.put(shared_cards([], [80]))
+        for key in "rs":
+            demand = {"units": [{"gpu_memory": "30Gi"}]}
+            await server.calls.reserve(pb.ReserveRequest(reservation_id=key, demand=demand), None)
+        await server.update(shared_cards([30], []))
+        await server.call("release")
+        assert server.reservations.current["s"].holds[0].device_ids == ["0"]
+
+
+async def test_a_wide_one_holds_its_volumes(monkeypatch, tmp_path):
+    monkeypatch.setattr(rehearsal, "WIDE_HOLDS", 1)
+    async with running(data=tmp_path) as server:
+        await server.feed.replace(Inventory(build.cluster(build.node("a", classes=["x"]), x="3Gi")))
+        group = build.group(build.unit(volumes=[("x", "1Gi")]))
+        await server.calls.reserve(pb.ReserveRequest(reservation_id="r", group_spec=group), None)
+        assert server.clusters.get("").supply.terms.pools["x"] == 2**31
