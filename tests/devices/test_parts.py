@@ -456,6 +456,12 @@ def test_totals_that_fit_are_not_enough():
     assert verdict(60, 73, 40) == VERDICT_NO_FIT
 
 
+def test_large_wants_that_outnumber_the_devices_are_refused_with_no_search():
+    nodes = [machine(f"n{n}", [part(d, slots=9) for d in range(8)]) for n in range(12)]
+    sets = [wanting(1, 50, one(Coloured("r", 6))), wanting(2, 47, one(Coloured("r", 7)))]
+    assert decide(Supply(nodes, Terms()), Workload("", sets)).verdict == VERDICT_NO_FIT
+
+
 def test_the_index_follows_nodes_that_change_come_and_go():
     rng, supply = random.Random(1), Supply([], Terms())
     for step in range(60):

@@ -31,7 +31,7 @@ from rackfit_server.model.resources import CPU, GPUS, PODS
 from rackfit_server.model.rules import Labelled, Tolerating, Toleration
 from rackfit_server.model.terms import Terms
 from rackfit_server.model.workloads import Doubt, PodSet, Workload
-from tests.fit.corners import pods, spread
+from tests.fit.corners import pairs, pods, spread
 from tests.fit.tangles import some_order_binds
 from tests.fit.test_verify import wanting
 from tests.support import build
@@ -159,6 +159,15 @@ def test_a_lone_spread_takes_as_many_replicas_as_can_be_bound_one_by_one():
             if replicas := sum(bound) + more:
                 workload = Workload("", [pods("a", replicas, spread("a", skew))])
                 assert answer(Supply(nodes, Terms()), workload)[0].verdict == expected, seed
+
+
+def test_a_slice_passes_a_zone_that_holds_it_only_in_total_with_no_search():
+    nodes = [
+        Node.blank()._replace(name=f"n{n}", labels={"zone": zone}, free={CPU: cpu, PODS: 9})
+        for n, (zone, cpu) in enumerate([("x", 6), ("x", 3), *[("y", 9)] * 3])
+    ]
+    sets = [pods("a", 1, pairs()._replace(size=1), cpu=5), pods("b", 2, pairs(), cpu=2)]
+    assert decide(Supply(nodes, Terms()), Workload("", sets)).verdict == VERDICT_FITS
 
 
 def test_a_pod_with_no_spread_of_its_own_can_even_out_anothers():

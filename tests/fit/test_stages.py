@@ -154,7 +154,8 @@ def test_local_links(stage, few, each, least):
 
 def test_the_search_finds_what_was_planted():
     for seed in seeds(600, 3000):
-        assert run(kernel, case := planted_case(seed)), seed
+        case = planted_case(seed)
+        assert run(kernel, case), seed
         # With few steps it remembers failures in a small table, where they collide.
         quick = decide(Supply(case.nodes, Terms()), Workload("", case.sets))
         assert quick.verdict != VERDICT_NO_FIT, seed
