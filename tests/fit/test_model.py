@@ -164,9 +164,9 @@ def test_a_lone_spread_takes_as_many_replicas_as_can_be_bound_one_by_one():
 def test_a_slice_passes_a_zone_that_holds_it_only_in_total_with_no_search():
     nodes = [
         Node.blank()._replace(name=f"n{n}", labels={"zone": zone}, free={CPU: cpu, PODS: 9})
-        for n, (zone, cpu) in enumerate([("x", 6), ("x", 3), *[("y", 9)] * 3])
+        for n, (zone, cpu) in enumerate([("x", 4), ("x", 4), *[("y", 9)] * 3])
     ]
-    sets = [pods("a", 1, pairs()._replace(size=1), cpu=5), pods("b", 2, pairs(), cpu=2)]
+    sets = [pods("a", 1, pairs()._replace(size=1), cpu=2), pods("b", 2, pairs(), cpu=3)]
     assert decide(Supply(nodes, Terms()), Workload("", sets)).verdict == VERDICT_FITS
 
 
