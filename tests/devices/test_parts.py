@@ -327,6 +327,13 @@ def test_a_node_that_can_grant_nothing_is_not_counted_as_room(want, other, nodes
     assert [each.nodes for each in reason.exclusions] == nodes
 
 
+def test_the_solver_grants_a_replica_no_device_twice():
+    nodes = [machine(name, [part(0, slots=9), part(1, "g", slots=2)]) for name in "ab"]
+    pairs = wanting(1, 2, one(Coloured("rg"), 2))
+    for greens, expected in (2, VERDICT_FITS), (3, VERDICT_NO_FIT):
+        assert decided(nodes, pairs, wanting(2, greens, one(Coloured("g")))).verdict == expected
+
+
 def test_a_want_that_may_do_without_is_not_the_reason():
     optional = Want("it", (Choice("green", Coloured("g")), Choice("none", Coloured("g"), 0)))
     refusal = decided([machine("n", [part(0)])], wanting(1, 2, optional, one(Coloured("r"))))
@@ -473,4 +480,6 @@ def test_the_index_follows_nodes_that_change_come_and_go():
         room = sum(dict(p.left)["size"] >= 5 for node in supply.nodes for p in node.stock.parts)
         for replicas in filter(None, [room, room + 1]):
             workload = Workload("", [wanting(1, replicas, one(Coloured("r", 5)))])
-            assert (decide(supply.copy(), workload).verdict == VERDICT_FITS) == (replicas == room)
+            report(answer := GroupFit(), decide(supply.copy(), workload))
+            assert (answer.verdict == VERDICT_FITS) == (replicas == room)
+            assert not room or all(f"room for {room} of" in each.message for each in answer.reasons)

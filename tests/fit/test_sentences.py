@@ -646,6 +646,12 @@ REFUSALS = {
         "NO_NODE_WITH_CLASS: unit 1: no suitable node has storage class fast (the nodes' classes:"
         " slow). Of 1 node: 1 without the storage class",
     ),
+    "no node with the class, and a full pool": (
+        lambda: on([node("a")], FAST, pools={"fast": "1Gi"}),
+        "POOL_FULL: unit 1: pool fast has 1Gi free and the volumes need 2Gi: it lacks 1Gi (the "
+        "cluster's pools: fast) | NO_NODE_WITH_CLASS: unit 1: no suitable node has storage class "
+        "fast (the nodes' classes: none). Of 1 node: 1 without the storage class",
+    ),
     "two units, each without a rack": (
         lambda: in_racks((2, 2), *({"gpu": 8, "replicas": n, "within": "rack"} for n in (3, 4))),
         "TOPOLOGY: unit 1: the need for one rack leaves room for 2 of 3 replicas: the best is "
