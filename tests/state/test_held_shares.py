@@ -237,10 +237,19 @@ async def test_a_moved_share_that_is_partly_taken_over_goes_back_to_its_card(ser
     await server.put(machine([], []))
     await server.share("r", 60)
     claim, allocation = granted("p", 10)
-    for others, device in (70, "1"), (5, "0"):
-        ours = {"claims": [claim], "allocations": [allocation]} if device == "0" else {}
-        await server.update(machine([others, 10][: 1 + bool(ours)], [], **ours))
-        assert server.reservations.current["r"].holds[0].shares[0].device_id == device
+    ours = {"claims": [claim], "allocations": [allocation]}
+    for users, pods, device in ([70], {}, "1"), ([70, 10], ours, "1"), ([10], ours, "0"):
+        await server.update(machine(users, [20], **pods))
+        (hold,) = server.reservations.current["r"].holds
+        (grant,) = server.clusters.get("").supply.nodes[0].held[0].grants
+        assert (server.state(), hold.shares[0].device_id, grant.device) == ("HELD", device, device)
+
+
+async def test_only_the_share_whose_card_is_taken_moves(server):
+    await server.put(machine([], [], [80], [80]))
+    await server.share("r", 60, replicas=2)
+    await server.update(machine([], [70], [], []))
+    assert server.reservations.current["r"].holds[0].device_ids == ["0", "2"]
 
 
 async def test_shares_count_towards_a_cap(server):
@@ -278,3 +287,28 @@ async def test_a_pod_may_claim_the_device_that_was_held_for_the_next(clusters, a
     assert await standing() == ("", 2, ["FITS", "NO_FIT"])
     await put(worker, builders.allocated("c", "a", hold.shares[-1].device_id.rpartition("/")[2]))
     assert await standing() == ("", 1, ["FITS", "NO_FIT"])
+
+
+async def test_a_claim_moves_to_a_device_of_the_same_model(clusters, answerer):
+    async def put(*taken):
+        nics = [builders.device(f"nic-{n}", speed=speed) for n, speed in enumerate([9, 1, 9])]
+        usual = (
+            builders.resource_slice("a", nics, driver="n.io"),
+            builders.device_class("gpu", "n.io"),
+        )
+        claims = [builders.allocated(name, "a", name, driver="n.io") for name in taken]
+        unused, idle = builders.claim("unused", builders.wish()), kubernetes.pod("idle", "a")
+        await clusters.push("default", dump(kubernetes.node("a"), idle, unused, *usual, *claims))
+
+    await put()
+    asking = json.dumps(builders.each_with(1, builders.wish()))
+    await answerer.reservations.reserve(
+        pb.ReserveRequest(reservation_id="r", kubernetes=asking), None
+    )
+    await put("nic-0")
+    (hold,) = clusters.get("").reservations.current["r"].holds
+    assert (hold.broken, hold.shares[0].device_id, hold.shares[0].card_id) == (
+        0,
+        "n.io/a/nic-2",
+        "",
+    )

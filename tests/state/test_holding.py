@@ -41,7 +41,7 @@ from rackfit_server.store.opening import open_store
 from rackfit_server.views.watch import watch
 from tests.manifests.helpers import REQUIRED, deployment, text_of
 from tests.support.ask import verdict
-from tests.support.build import H100, T4, cluster, node
+from tests.support.build import H100, T4, cluster, group, node, unit
 from tests.support.etcd import running_etcd
 from tests.support.stores import eventually
 from tests.support.summaries import summaries
@@ -426,6 +426,27 @@ async def test_a_pod_takes_only_what_it_requests(server):
     )
     await server.update(machine("a", 8, pod("p", 3), pod("q", 5)))
     assert (server.free, server.state()) == (8, "HANDED_OVER")
+
+
+async def test_small_pods_on_another_node_take_over_a_replica_between_them(server):
+    await server.reserve()
+    for names, state in ("p", "HELD"), ("pq", "HANDED_OVER"):
+        await server.update(machine("b", 4 * len(names), *(pod(name, 4) for name in names)))
+        assert server.state() == state
+
+
+async def test_volumes_that_were_made_for_its_pods_do_not_break_a_hold(server):
+    async def put(free):
+        host, detail = machine("a", volume_room={"local": {"free_bytes": free}})
+        host.capabilities.storage_classes.append("local")
+        given = Inventory(cluster(host, local="1Ti"), [detail])
+        await (server.feed.replace(given) if server.feed else server.clusters.push("", given))
+
+    await put(2**30)
+    ask = pb.ReserveRequest(reservation_id="r", group_spec=group(unit(volumes=[("local", "1Gi")])))
+    (hold,) = (await server.calls.reserve(ask, None)).reservation.holds
+    await put(0)
+    assert (server.state(), list(hold.resources)) == ("HELD", ["volumes of class local"])
 
 
 async def test_a_large_pod_takes_one_replica(server):

@@ -217,3 +217,40 @@ async def test_a_pod_bound_since_a_reservation_was_made_takes_over_where_it_is_s
     ahead, behind = await replica(machine("a", 8, later)), await replica(machine("a"))
     await behind.reserve()
     assert (ahead.state(), behind.state()) == ("HANDED_OVER", "HELD")
+
+
+async def test_earlier_use_that_ends_before_the_confirmation_is_no_longer_discounted(replica):
+    ahead, behind = await replica(machine("a")), await replica(machine("a", 8))
+    await ahead.reserve()
+    await behind.update(machine("a"))
+    await behind.update(machine("a", 8))
+    await ahead.call("confirm")
+    assert behind.state() == "HANDED_OVER"
+
+
+async def test_others_are_told_of_a_rise_only_once_all_of_it_is_over(replica):
+    server = await replica(machine("a"))
+    await server.reserve(cpu="1")
+    await server.call("confirm")
+    for gpus, cpus, owed in (8, 1, False), (8, 0, False), (0, 0, True):
+        await server.update(machine("a", gpus, cpu_used=cpus))
+        assert bool(server.reservations.owed()) == owed
+
+
+async def test_a_pod_that_has_ended_is_told_of_before_an_earlier_one_that_runs(replica):
+    server = await replica(machine("a"))
+    await server.reserve(gpu=4, replicas=2)
+    for names in "p", "pq", "p":
+        await server.update(machine("a", 4 * len(names), *(pod(name, 4) for name in names)))
+    assert list(server.reservations.owed().progress) == [("r", "pod 1 q")]
+
+
+async def test_one_made_again_on_the_same_nodes_starts_with_no_steps(replica):
+    server = await replica(machine("a"))
+    again = (await server.reserve()).reservation
+    for claims in [pod("p", 8)], []:
+        await server.update(machine("a", 8 * len(claims), *claims))
+    again.create_time.seconds += 1
+    values = {"reservation/r": again.SerializeToString()}
+    await server.clusters.store.commit(Commit("default", values), 0)
+    assert server.state() == "HELD"

@@ -168,6 +168,25 @@ async def test_pods_that_are_their_own_companions_go_first_only_while_none_runs(
     assert server.reservations.broken == {"r"}
 
 
+async def test_the_first_companion_goes_where_no_other_can_lead(server):
+    await put(server)
+    leader = deployment(nodeSelector={HOST: "a"}) | {"metadata": {"name": "leader"}}
+    followers = deployment(2, nodeSelector={HOST: "b"}, **beside("web"))
+    alone = deployment(nodeSelector={HOST: "c"}, **beside("web")) | {"metadata": {"name": "alone"}}
+    await server.hold("r", kubernetes=text_of([leader, followers, alone]))
+    assert server.state() == "HELD"
+    await put(server, of_app("web", "a"))
+    assert broken_on(server) == "c"
+
+
+async def test_a_node_with_no_hostname_label_is_in_no_such_domain(server):
+    host = node("a")
+    del host["metadata"]["labels"][HOST]
+    await server.clusters.push("default", inventory([host, node("b", cpu=0), of_app("db", "a")]))
+    await server.hold("r", **manifest(1, {"cpu": 1}, **avoiding("db", HOST)))
+    assert server.state() == "HELD"
+
+
 async def test_a_spread_breaks_the_holds_of_a_domain_that_would_have_too_many(server):
     zones = {"a": "east", "c": "west"}
     await put(server, zones=zones)
@@ -248,7 +267,7 @@ async def test_of_two_spreads_that_cannot_both_start_the_older_is_held(server):
 async def test_its_own_pods_count_though_their_hash_was_not_known(server, rule):
     await put(server)
     spec = rule("web", ZONE, matchLabelKeys=["pod-template-hash"])
-    await server.hold("r", **manifest(4, **spec))
+    await server.hold("r", **manifest(6, **spec))
     holds, started = server.reservations.stored["r"].holds, []
     for on in [hold.node for hold in holds for _ in range(hold.replicas)]:
         assert server.state() == "HELD"
@@ -364,7 +383,11 @@ async def test_a_pod_is_weighed_only_against_the_holds_that_it_concerns(server, 
 async def racked(server, racks):
     """Each letter is a node's rack. Gives the nodes whose holds are broken."""
     await server.put(
-        *(machine(f"n{n}", labels={"rack": r}) for n, r in enumerate(racks) if r != " ")
+        *(
+            machine(f"n{n}", labels={"rack": r} if r != "-" else {"b": r})
+            for n, r in enumerate(racks)
+            if r != " "
+        )
     )
     holds = server.reservations.current["r"].holds if server.state() else ()
     return sorted(int(hold.node[1:]) for hold in holds if hold.broken)
@@ -397,7 +420,7 @@ async def test_a_node_that_leaves_the_required_domain_breaks_its_hold(server, as
 async def test_slices_break_where_a_domain_has_part_of_one(server):
     await racked(server, "xxyy")
     await server.hold("r", **units(gpu=8, replicas=4, slice_size=2, slice_within="rack"))
-    for racks, broken in ("xzyy", [0, 1]), ("xyxy", []), ("xxxx", []), ("x yy", [1]):
+    for racks, broken in ("xzyy", [0, 1]), ("xyxy", []), ("xxxx", []), ("x yy", [1]), ("x-yy", [1]):
         assert await racked(server, racks) == broken
 
 
