@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import assert_never
 
 from rackfit_common.free.cards import held_gpus, held_shares
 from rackfit_common.free.shares import Grant
@@ -21,7 +22,7 @@ from rackfit_server.adapters.allocations import (
     term_of,
 )
 from rackfit_server.model import traits
-from rackfit_server.model.constraints import Beside, Constraint, Same, Sliced, Spread
+from rackfit_server.model.constraints import Apart, AtMost, Beside, Constraint, Same, Sliced, Spread
 from rackfit_server.model.labels import Pods, PodTerm, Term
 from rackfit_server.model.nodes import Allocation, Node
 from rackfit_server.model.rdma import units_on
@@ -108,6 +109,11 @@ def node_rules_of(pod_set: PodSet, terms: Terms) -> NodeRules:
                     among=[_rule_of(r.terms) for r in each.among if isinstance(r, Labelled)],
                     tolerated=tolerated_by(each.among) if of_taints else None,
                 )
+            case Same() | Sliced() | Spread() | AtMost() | Apart():
+                # Apart is kept in the hold's `pod`. The others are checked only as it is placed.
+                pass
+            case _:
+                assert_never(each)
     for rule in pod_set.rules:
         if isinstance(rule, Labelled) and rule.code != REASON_CODE_FACT_UNKNOWN:
             any_of = list(map(_less_traits, rule.terms))
