@@ -23,7 +23,7 @@ from tests.manifests.test_volumes import stateful
 from tests.state.test_held_shares import machine as shared_cards
 from tests.state.test_holding import machine, running
 from tests.state.test_surroundings import of_app
-from tests.store.write_fixtures import pod_rules_cluster
+from tests.store.write_fixtures import attaching_cluster, pod_rules_cluster
 from tests.support.ask import verdict
 from tests.support.kubernetes import pod
 from tests.support.server import running_server
@@ -170,6 +170,18 @@ async def test_affinity_spreads_and_tiers_open_whole(stored, tmp_path):
         (pod_rules_cluster(db, *crowd), "spread"),
         (pod_rules_cluster(db, leaf="a"), "tier"),
     ]:
+        state.apply(await intake.read(state, given, state.info.source), state.revision + 1)
+        assert state.reservations.broken == {broken}
+
+
+@pytest.mark.parametrize("fixture", ["format-1-attaching"])
+async def test_volumes_to_attach_and_an_rdma_network_open_whole(stored, tmp_path):
+    args, answers = stored
+    state = (await as_stored(tmp_path, args)).get("attaching")
+    written = {each.reservation_id: each for each in answers["attaching"].reservations}
+    assert state.reservations.current == written
+    for changed, broken in [({"limit": 1}, "volumes"), ({"zone": "west"}, "rdma")]:
+        given = attaching_cluster(**changed)
         state.apply(await intake.read(state, given, state.info.source), state.revision + 1)
         assert state.reservations.broken == {broken}
 

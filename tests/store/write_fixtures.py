@@ -23,7 +23,7 @@ from rackfit_server.store.opening import open_vault
 from tests.devices.builders import MEM, card, hami
 from tests.manifests.helpers import GPU, deployment, inventory, node, text_of, thing
 from tests.manifests.test_policies import quota
-from tests.manifests.test_volumes import MADE, claim, stateful, user
+from tests.manifests.test_volumes import MADE, claim, csi_node, stateful, user
 from tests.state.test_held_shares import granted, of_capacity
 from tests.state.test_held_shares import machine as shared_cards
 from tests.state.test_holding import running
@@ -207,6 +207,25 @@ def fill_pod_rules(stub):
     return [stub.GetCluster(api.GetClusterRequest(**here))]
 
 
+def attaching_cluster(limit=2, zone="east"):
+    rdma = {GPU: 8, "rdma/ib": 8}
+    nodes = [node("a", "east", **rdma), node("b", zone, **rdma)]
+    limits = [csi_node(name, allocatable={"count": limit}) for name in "ab"]
+    return inventory([*nodes, MADE, *limits])
+
+
+def fill_attaching(stub):
+    """Holds of every volume that the nodes can attach, and of an RDMA group."""
+    here, given = {"cluster_name": "attaching"}, attaching_cluster()
+    described = {"cluster": given.cluster, "details": given.details, "objects": given.objects}
+    stub.PutCluster(api.PutClusterRequest(**here, **described, kubernetes=given.kubernetes))
+    group = {"units": [{"gpu": 8, "replicas": 2, "rdma": True}], "rdma_fabric": "infiniband"}
+    stub.Reserve(api.ReserveRequest(**here, reservation_id="rdma", demand=group))
+    volumes = text_of(stateful(4))
+    stub.Reserve(api.ReserveRequest(**here, reservation_id="volumes", kubernetes=volumes))
+    return [stub.GetCluster(api.GetClusterRequest(**here))]
+
+
 def write(fill, folder, *args, data=None):
     folder.mkdir(parents=True)
     with (
@@ -274,7 +293,7 @@ async def write_restored(root, etcd, scratch):
 
 if __name__ == "__main__":
     fillers = {"": fill, "-kubernetes": fill_kubernetes, "-steps": fill_steps, "-rules": fill_rules}
-    fillers |= {"-ties": fill_ties, "-pod-rules": fill_pod_rules}
+    fillers |= {"-ties": fill_ties, "-pod-rules": fill_pod_rules, "-attaching": fill_attaching}
     for ending, filler in fillers.items():
         folder = Path(__file__).with_name("fixtures") / f"format-{FORMAT_VERSION}{ending}"
         if not folder.exists():

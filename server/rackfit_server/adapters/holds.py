@@ -90,7 +90,7 @@ def read_tolerated(tolerated: Tolerated) -> Tolerating:
 
 
 def node_rules_of(pod_set: PodSet, terms: Terms) -> NodeRules:
-    """Its rules about labels and pods. Traits are left out, since its own pods may change them."""
+    """Its rules about labels and pods, less the traits that its own pods may change."""
     kept = NodeRules(unscheduled=not pod_set.scheduled)
     for each in pod_set.constraints:
         match each:
@@ -116,7 +116,7 @@ def node_rules_of(pod_set: PodSet, terms: Terms) -> NodeRules:
                 assert_never(each)
     for rule in pod_set.rules:
         if isinstance(rule, Labelled) and rule.code != REASON_CODE_FACT_UNKNOWN:
-            any_of = list(map(_less_traits, rule.terms))
+            any_of = [tuple(each for each in term if _is_kept(each.key)) for term in rule.terms]
             if all(any_of) and any(each.key != traits.NAME for term in any_of for each in term):
                 kept.rules.append(_rule_of(any_of))
     return kept
@@ -154,7 +154,7 @@ def _lasts(key: str, terms: Terms) -> bool:
     """A tier of HyperNodes that the request brings cannot be worked out again."""
     if isinstance(key, Tier):
         return key == _read_level(key.level, terms)
-    return not traits.is_trait(key)
+    return key != traits.NAME and _is_kept(key)
 
 
 def _read_level(label: str, terms: Terms) -> str:
@@ -163,8 +163,8 @@ def _read_level(label: str, terms: Terms) -> str:
     return (hyper_nodes and tree_of(hyper_nodes).key(label)) or label
 
 
-def _less_traits(term: Term) -> Term:
-    return tuple(each for each in term if not traits.is_trait(each.key) or each.key == traits.NAME)
+def _is_kept(key: str) -> bool:
+    return key in traits.LASTING or not traits.is_trait(key)
 
 
 def _device_ids(placement: Placement, gpus: int) -> Sequence[str]:

@@ -42,6 +42,8 @@ COUNTS_DEVICES = "counts devices in "
 GUARDED = "guards a resource"
 """It has a taint named after its resource for GPUs or RDMA."""
 VOLUME_ROOM = "limits volumes"
+LASTING = (NAME, NETWORK, FABRIC)
+"""No pod changes these, so holds are rechecked by them. Their spelling is in the store's format."""
 UNLISTED_PODS = "unlisted pods"
 """Its value is the keys of the domains that they may keep any pod out of, one to a line."""
 
@@ -77,6 +79,8 @@ RULES, GANG, READINESS = "pod rules", "gang of", "pod readiness"
 STARTING, UNREADY = "starting", "unready"
 
 # Of pods. Reservations store these, so their spelling is part of the store's format.
+ATTACHES = "attaches "
+"""Followed by a CSI driver. Its value counts the pod's own new volumes, then names its claims."""
 _HOST_PORT = "host port "
 _ANY_ADDRESS = "0.0.0.0"
 

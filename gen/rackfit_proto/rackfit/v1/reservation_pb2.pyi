@@ -301,7 +301,9 @@ class NodeRules(_message.Message):
         """If set, no two slices that have this name and these labels share a domain."""
         @_builtins.property
         def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-            """Volcano's tiers go by "HyperNode tier " and a number or a name."""
+            """Volcano's tiers go by "HyperNode tier " and a number or a name, and a node's
+            RDMA network by "rdma network".
+            """
 
         def __init__(
             self,

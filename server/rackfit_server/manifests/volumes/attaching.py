@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rackfit_proto.rackfit.v1 import fit_pb2 as code
+from rackfit_server.kubernetes import attachments
+from rackfit_server.kubernetes.attachments import NO_MOUNTS, Mounts
 from rackfit_server.kubernetes.objects import CSINode, PersistentVolume
 from rackfit_server.manifests.context import Context
 from rackfit_server.manifests.drafts import Draft
@@ -21,21 +23,19 @@ from rackfit_server.model.rules import Labelled
 
 _Room = NDArray[np.int64]
 """By the place of each node."""
-_Mounts = Mapping[str, set[str]]
-"""By namespace, the traits of the pods that mount a volume of one driver."""
 
 _NO_LIMIT = 2**40
-_NO_MOUNTS: _Mounts = {}
 
 
 class _Driver:
     """Its limits, and the room that was last worked out. Only nodes that changed are seen again."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
+        self.name = name
         self.limits: dict[str, int] = {}
-        self._last: tuple[Sequence[Node], _Mounts, _Room] = [], _NO_MOUNTS, np.zeros(0, np.int64)
+        self._last: tuple[Sequence[Node], Mounts, _Room] = [], NO_MOUNTS, np.zeros(0, np.int64)
 
-    def room(self, nodes: Sequence[Node], mounts: _Mounts) -> _Room:
+    def room(self, nodes: Sequence[Node], mounts: Mounts) -> _Room:
         seen, seen_mounts, room = self._last
         changed: Iterable[int] = range(len(nodes))
         if len(seen) == len(nodes) and seen_mounts is mounts:
@@ -43,13 +43,11 @@ class _Driver:
         else:
             room = np.zeros(len(nodes), np.int64)
         for place in changed:
-            attached = {
-                (pod.namespace, trait)
-                for pod in nodes[place].allocations
-                if pod.namespace in mounts
-                for trait in mounts[pod.namespace].intersection(pod.labels)
-            }
-            room[place] = max(self.limits.get(nodes[place].name, _NO_LIMIT) - len(attached), 0)
+            node = nodes[place]
+            taken = attachments.attached(node.allocations, mounts)
+            for held in node.held:
+                taken |= attachments.intended(held, self.name)
+            room[place] = max(self.limits.get(node.name, _NO_LIMIT) - len(taken), 0)
         self._last = list(nodes), mounts, room
         return room
 
@@ -60,15 +58,29 @@ def limit_attachments(claims: Sequence[Claim], context: Context) -> None:
         by_driver.setdefault(claim.driver, []).append(claim)
     by_driver.pop("", None)
     for name, some in by_driver.items():
+        _mark(name, some)
         units = tuple(dict.fromkeys(unit for claim in some for unit in claim.units))
         if context.is_forbidden(CSINode):
             context.unseen(CSINode, f"how many volumes of {name} a node can attach", units)
         elif driver := context.index(CSINode, _drivers).get(name):
-            mounts = context.index(PersistentVolume, _mounts).get(name, _NO_MOUNTS)
+            mounts = context.index(PersistentVolume, attachments.mounts_by_driver).get(
+                name, NO_MOUNTS
+            )
             room = driver.room(context.cluster.nodes, mounts)
             total = sum(claim.copies for claim in some)
             if (room < total).any():
                 _limit(name, some, np.minimum(room, total), context)
+
+
+def _mark(driver: str, claims: Sequence[Claim]) -> None:
+    """So that a reservation of these pods keeps their room."""
+    mounted = defaultdict[Draft, list[Claim]](list)
+    for claim in claims:
+        for draft in claim.drafts:
+            mounted[draft].append(claim)
+    for draft, some in mounted.items():
+        named = [claim.name for claim in some if not claim.each_pod]
+        draft.labels |= attachments.intention(driver, len(some) - len(named), named)
 
 
 def _limit(driver: str, claims: Sequence[Claim], room: _Room, context: Context) -> None:
@@ -118,24 +130,16 @@ def _limit(driver: str, claims: Sequence[Claim], room: _Room, context: Context) 
 
 
 def _places(claim: Claim, context: Context) -> list[int]:
-    """Those of the nodes where it is attached already."""
+    """Those of the nodes where it is attached already, or held to be."""
     mounting = Pods((Requirement(traits.mounts(claim.name), EXISTS),), frozenset([claim.namespace]))
-    return sorted({place for place, _ in context.cluster.pods(mounting)}) if claim.exists else []
-
-
-def _mounts(volumes: Mapping[str, PersistentVolume]) -> Mapping[str, _Mounts]:
-    found: dict[str, dict[str, set[str]]] = {}
-    for volume in volumes.values():
-        if (csi := volume.spec.csi) and (claim := volume.spec.claim_ref):
-            of_driver = found.setdefault(csi.driver, {})
-            of_driver.setdefault(claim.namespace, set()).add(traits.mounts(claim.name))
-    return found
+    return [] if claim.each_pod else sorted({place for place, _ in context.cluster.pods(mounting)})
 
 
 def _drivers(nodes: Mapping[str, CSINode]) -> Mapping[str, _Driver]:
-    found = defaultdict[str, _Driver](_Driver)
+    found: dict[str, _Driver] = {}
     for name, node in nodes.items():
-        for driver in node.spec.drivers or ():
-            if driver.allocatable and driver.allocatable.count is not None:
-                found[driver.name].limits[name] = driver.allocatable.count
+        for driver, limit in attachments.limits_of(node).items():
+            if driver not in found:
+                found[driver] = _Driver(driver)
+            found[driver].limits[name] = limit
     return found

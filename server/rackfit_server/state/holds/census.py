@@ -55,7 +55,7 @@ class Census:
 
     def __init__(self, holdings: Mapping[str, Holding]) -> None:
         self.nodes: Mapping[str, NodeEntry] = {}
-        self._holdings, self._terms = holdings, Terms()
+        self._holdings, self.terms = holdings, Terms()
         self._tallies: dict[Hashable, Tally] = {}
         self._names: dict[Tally, tuple[Hashable, _Sought]] = {}
         self._tallies_of: dict[Replica, list[Tally]] = {}
@@ -90,7 +90,7 @@ class Census:
 
     def take_terms(self, terms: Terms, supply: Supply) -> list[Holding]:
         """Gives the holdings that had to be counted afresh."""
-        old, self._terms = self._terms, terms
+        old, self.terms = self.terms, terms
         if all(old.objects.get(kind) is terms.objects.get(kind) for kind in _SURROUNDINGS):
             return []
         theirs = [term for term, _ in supply.repelling() if term.pods.namespace_labels]
@@ -171,7 +171,7 @@ class Census:
         each: Any
         for each in filterfalse(_is_local, replica.pod.repels):
             bind(Rivals, each.key, None, each.pods)
-        for each in read_constraints(replica.rules, self._terms):
+        for each in read_constraints(replica.rules, self.terms):
             match each:
                 case Beside(terms=terms):
                     for term in terms:
@@ -282,7 +282,7 @@ class Census:
         if labels.get(RESERVATION_LABEL) == own:
             labels = {**labels, **{key: value for key, value in stand_ins if key in labels}}
         for pods in wanted:
-            of_namespace = pods.namespace_labels and self._terms.namespace_labels(pod.namespace)
+            of_namespace = pods.namespace_labels and self.terms.namespace_labels(pod.namespace)
             if not pods.include(labels, pod.namespace, of_namespace or NO_LABELS):
                 return False
         return True

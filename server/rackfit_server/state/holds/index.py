@@ -9,6 +9,7 @@ from rackfit_server.fit.supply.supply import Supply
 from rackfit_server.model.nodes import Node
 from rackfit_server.model.terms import Terms
 from rackfit_server.state.edits import NodeEntry
+from rackfit_server.state.holds import volumes
 from rackfit_server.state.holds.cards import Cards
 from rackfit_server.state.holds.census import Census
 from rackfit_server.state.holds.holding import Breakage, Holding, rise_step
@@ -81,6 +82,8 @@ class HoldIndex:
         old_supply: Supply,
     ) -> None:
         self.nodes = self.census.nodes = nodes
+        if volumes.may_differ(self.census.terms, terms):
+            self._unjudged.update(name for name, held in self.by_node.items() if held.attaching)
         for holding in self.census.take_terms(terms, old_supply):
             for hold_id in hold_ids_of(holding, holding.broken):
                 self._rejudge(hold_id)
@@ -127,7 +130,8 @@ class HoldIndex:
         for name in unjudged & self.by_node.keys():
             entry = self.nodes.get(name)
             node = entry.supply if entry else None
-            for hold_id, fault in self.by_node[name].breakages(name, node, self._barred):
+            faults = self.by_node[name].breakages(name, node, self.census.terms, self._barred)
+            for hold_id, fault in faults:
                 holding = self.holdings[hold_id.key]
                 if self._twins.get(hold_id) != name and holding.set_broken(hold_id.index, fault):
                     self.effects.parts.add((hold_id.key, hold_id.index))

@@ -15,6 +15,8 @@ from rackfit_server.model import traits
 from rackfit_server.model.devices import Device
 from rackfit_server.model.nodes import Allocation, Node
 from rackfit_server.model.resources import GPUS, RDMA, VOLUMES
+from rackfit_server.model.terms import Terms
+from rackfit_server.state.holds import volumes
 from rackfit_server.state.holds.holding import Breakage, Holding, short_of
 from rackfit_server.state.holds.shares import moved, overdrawn
 from rackfit_server.state.holds.sizes import each_of, is_of_shares
@@ -60,6 +62,8 @@ class NodeHolds:
         self._allocations: dict[HoldId, Allocation] = {}
         self._cards: dict[HoldId, Allocation] = {}
         """Those that hold devices, less the requests that are in the totals."""
+        self.attaching: dict[HoldId, Allocation] = {}
+        """Those whose volumes a CSI driver attaches."""
         self._totals: Counter[Hashable] = Counter()
         self._skus: tuple[Sku, ...] = ()
         self._resource_names: Mapping[Sku | str, str] = {}
@@ -92,6 +96,7 @@ class NodeHolds:
         twin.holds, twin.gauged, twin._unread = self.holds.copy(), set(), self._unread.copy()
         twin._allocations, twin._cards = self._allocations.copy(), self._cards.copy()
         twin._totals, twin._unjudged = self._totals.copy(), self._unjudged.copy()
+        twin.attaching = self.attaching.copy()
         return twin
 
     def _left_of(self, node: Node) -> Node:
@@ -109,7 +114,7 @@ class NodeHolds:
         return node.holding([each for hold_id, each in held.items() if hold_id.key != key])
 
     def breakages(
-        self, name: str, node: Node | None, barred: Barred
+        self, name: str, node: Node | None, terms: Terms, barred: Barred
     ) -> Iterator[tuple[HoldId, Breakage | None]]:
         """The holds whose standing may have changed since this was last asked."""
         judged_by = node and (node.labels, node.taints, node.pods)
@@ -125,6 +130,9 @@ class NodeHolds:
         cards = _after(self.moves(node), self._cards)
         shares = sorted(each for each in cards.items() if each[1].grants)
         short = {key: f"room on {card}" for key, card in overdrawn(node, shares)} if shares else {}
+        if self.attaching:
+            for key, driver in volumes.unattachable(node, sorted(self.attaching.items()), terms):
+                short[key] = f"room to attach volumes of {driver}"
         if not (
             short
             or self._any_broken
@@ -166,6 +174,8 @@ class NodeHolds:
                 allocation = read_hold(self.holds[hold_id], node)._replace(name=hold_id.key)
                 self._allocations[hold_id] = allocation
                 self._totals.update(_takes(allocation, self._skus))
+                if volumes.attaches(allocation):
+                    self.attaching[hold_id] = allocation
                 if allocation.gpus or allocation.grants:
                     self._cards[hold_id] = allocation._replace(requests={}, rails={})
         self._unread.clear()
@@ -178,6 +188,7 @@ class NodeHolds:
 
     def _drop_reading(self, hold_id: HoldId) -> None:
         self._cards.pop(hold_id, None)
+        self.attaching.pop(hold_id, None)
         if allocation := self._allocations.pop(hold_id, None):
             self._totals -= Counter(_takes(allocation, self._skus))
 

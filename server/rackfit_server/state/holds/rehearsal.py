@@ -118,7 +118,7 @@ class Rehearsal:
             elif hold_id in after.holds:
                 after.remove(hold_id)
         moving = after.shown_moves or after.moves(node)
-        if not (moving or any(after.breakages(node.name, node, self._barred))):
+        if not (moving or any(after.breakages(node.name, node, self.supply.terms, self._barred))):
             self._copies[node.name] = _Copy(
                 entry, original, original.version if original else 0, after
             )

@@ -3999,7 +3999,8 @@ class NodeRulesTie(betterproto2.Message):
 
     labels: "list[str]" = betterproto2.field(1, betterproto2.TYPE_STRING, repeated=True)
     """
-    Volcano's tiers go by "HyperNode tier " and a number or a name.
+    Volcano's tiers go by "HyperNode tier " and a number or a name, and a node's
+    RDMA network by "rdma network".
     """
 
     group: "str" = betterproto2.field(2, betterproto2.TYPE_STRING)
