@@ -70,7 +70,8 @@ def _field(field: Any) -> tuple[str, _Printer | None]:
     kind = field.message_type
     if kind and kind.GetOptions().map_entry:
         entry = _single(kind.fields_by_name["value"])
-        return field.json_name, (lambda m: {key: entry(m[key]) for key in m}) if entry else dict
+        # protobuf gives the keys in another order in each process.
+        return field.json_name, lambda m: {k: entry(m[k]) if entry else m[k] for k in sorted(m)}
     single = _single(field)
     if field.is_repeated:
         return field.json_name, (lambda items: print_each(single, items)) if single else list
