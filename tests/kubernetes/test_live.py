@@ -267,12 +267,11 @@ async def test_labels_are_kept_with_the_documented_verbs(kube):
         assert seen.notes[1].endswith("a question that needs them is undecided")
         unseen = [each.partition(":")[0] for each in (seen.notes[0], *seen.notes[2:])]
         assert unseen == ["resourceslices", "private"]
-    assert seen.kubernetes.listed_kinds == [
-        "CSIStorageCapacity",
-        "PersistentVolume",
-        "StorageClass",
-    ]
-    assert {"ResourceQuota", "TrainingRuntime"} < set(seen.kubernetes.forbidden_kinds)
+    allowed = {"CSIStorageCapacity", "PersistentVolume", "StorageClass"}
+    # The group of the first is served, and the others' are not.
+    unserved = {"DeviceTaintRule", "TrainingRuntime", "Topology"}
+    assert allowed | unserved <= set(seen.kubernetes.listed_kinds)
+    assert {"ResourceQuota", "ResourceSlice", "CSIDriver"} < set(seen.kubernetes.forbidden_kinds)
     assert not seen.errors
 
 

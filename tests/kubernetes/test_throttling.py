@@ -63,6 +63,15 @@ async def test_a_kind_that_the_server_fails_on_is_unseen_and_the_rest_go_on(tmp_
             assert (seen.kubernetes.forbidden_kinds, seen.errors) == (["TrainingRuntime"], [])
 
 
+async def test_a_kind_stays_forbidden_where_none_may_ask_whether_it_is_served(tmp_path):
+    def refuse(request):
+        return request.plural in ("hypernodes", "topology.volcano.sh") and (403, {}, {})
+
+    with stand_in(ITEMS, intercept=refuse) as server:
+        async with following(write_kubeconfig(tmp_path / "k", {"server": server.url})) as seen:
+            assert (seen.kubernetes.forbidden_kinds, seen.errors) == (["HyperNode"], [])
+
+
 async def test_one_read_does_not_wait_for_ever(tmp_path):
     later = {"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}
     with stand_in(ITEMS, intercept=lambda _: (429, later, None)) as server:

@@ -43,6 +43,14 @@ class _Group(msgspec.Struct):
     versions: tuple[_Version, ...] = ()
 
 
+class _Resource(msgspec.Struct):
+    name: str
+
+
+class _Resources(msgspec.Struct):
+    resources: tuple[_Resource, ...] = ()
+
+
 class _Event(msgspec.Struct):
     type: str
     object: msgspec.Raw
@@ -72,6 +80,7 @@ class Api:
         self._connection = Connection(load_login(settings))
         self._watch_seconds = settings.watch_seconds
         self._paths: dict[Kind, str] = {}
+        """Of the kinds that are known to be served."""
 
     async def aclose(self) -> None:
         await self._connection.aclose()
@@ -81,20 +90,26 @@ class Api:
         try:
             return await self._page(kind, self._paths.get(kind, kind.path), token)
         except ApiError as error:
-            if token or error.code != HTTPStatus.NOT_FOUND:
+            if token or error.code != HTTPStatus.NOT_FOUND or not await self._discover(kind):
                 raise
             # As in a dump, a kind is read at whichever version the cluster has it.
-            for version in await self._versions(kind.group()):
-                with _unless_absent():
-                    return await self._page(kind, f"apis/{version}/{kind.plural()}", "")
-            raise
+            return await self._page(kind, self._paths[kind], "")
 
-    async def _versions(self, group: str) -> list[str]:
-        """Those that are served, the best first. Any account may ask."""
+    async def serves(self, kind: Kind) -> bool:
+        """Rights are checked first, so a kind can be forbidden and yet not exist."""
+        return not kind.group() or kind in self._paths or await self._discover(kind)
+
+    async def _discover(self, kind: Kind) -> bool:
+        """Find the best version that serves it, if any does. As a rule, any account may ask."""
+        self._paths.pop(kind, None)
         with _unless_absent():
-            found = await self._get(f"apis/{group}", _Group)
-            return [f"{group}/{quote(each.version, safe='')}" for each in found.versions]
-        return []
+            group = f"apis/{kind.group()}"
+            for each in (await self._get(group, _Group)).versions:
+                version = f"{group}/{quote(each.version, safe='')}"
+                if _Resource(kind.plural()) in (await self._get(version, _Resources)).resources:
+                    self._paths[kind] = f"{version}/{kind.plural()}"
+                    break
+        return kind in self._paths
 
     async def _page(self, kind: Kind, path: str, token: str) -> Page:
         params = (

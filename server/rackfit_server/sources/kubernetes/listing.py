@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
 from typing import TypeVar
@@ -50,10 +51,16 @@ class Lister:
             if not can_do_without(kind, error):
                 raise
             # A cluster that does not know a kind has none of it.
-            self._put(kind, {} if error.code == HTTPStatus.NOT_FOUND else None)
+            self._put(kind, {} if await self._is_absent(kind, error) else None)
             return None
         self._put(kind, digests)
         return page.version
+
+    async def _is_absent(self, kind: Kind, refusal: ApiError) -> bool:
+        if refusal.code == HTTPStatus.FORBIDDEN:
+            with suppress(ApiError):
+                return not await self.patiently(kind, partial(self._api.serves, kind))
+        return refusal.code == HTTPStatus.NOT_FOUND
 
     def _put(self, kind: Kind, digests: dict[str, Digest] | None) -> None:
         cause = _NO_SLICES if kind is ResourceSlice else _UNDECIDED
