@@ -9,7 +9,9 @@ from rackfit_server.adapters.units import read_group
 from rackfit_server.fit.engine import decide
 from rackfit_server.fit.kernel import layout
 from rackfit_server.fit.ordering import Ordering
+from rackfit_server.fit.problem import problem_of
 from rackfit_server.fit.solver.solver import solve
+from rackfit_server.fit.squeeze.quotas import Quotas
 from rackfit_server.fit.supply.supply import Supply
 from rackfit_server.model.constraints import AtMost
 from rackfit_server.model.nodes import Allocation, Node
@@ -84,6 +86,15 @@ def test_it_refuses_by_itself_but_never_for_want_of_time(stage, sets, too_few, e
         case = stage, Supply(nodes, Terms()), Workload("", sets)
         assert [each.verdict for each in beside_the_engine(*case)] == [expected] * 2, zones
     assert beside_the_engine(*case, seconds=-1)[1].verdict == VERDICT_UNDECIDED
+
+
+@pytest.mark.parametrize(("zones", "expected"), [("xxyyz", {(1, 1, 1)}), ("xxyyy", set())])
+def test_quotas_keep_replicas_that_repel_each_other_in_zones_of_their_own(zones, expected):
+    roomy = Node.blank()._replace(free={CPU: 9, PODS: 9})
+    nodes = [roomy._replace(name=str(n), labels={"zone": zone}) for n, zone in enumerate(zones)]
+    problem = problem_of(Supply(nodes, Terms()), [pods("a", 3, apart("a"))])
+    quotas = Quotas(problem, problem.candidates(cut=False)).each(time.monotonic() + 600)
+    assert {tuple(each.wanted) for each in quotas} == expected
 
 
 def test_a_program_that_is_cut_short_refuses_nothing(monkeypatch):

@@ -107,10 +107,17 @@ def test_room_is_kept_for_a_nominated_pod_of_no_lower_priority():
     assert not passes(nodes, (pods(priority=5), 0, 2))
     assert passes(nodes, (pods(priority=6), 0, 2))
     assert passes(nodes, (pods(scheduled=False), 0, 2))
-    assert passes(nodes, (pods(priority=6), 0), (pods(priority=5), 0))
     cards = gpu_node(build.H100, build.H100)._replace(nominated=[Allocation({GPUS: 1})])
     steps = [(pods(gpus=DeviceRequest(1)), 0, n, cards.gpus.skus) for n in (1, 2)]
     assert [passes([cards], step) for step in steps] == [True, False]
+    assert not passes([cards], (pods(gpus=DeviceRequest(2)), 0, 1, cards.gpus.skus))
+
+
+@pytest.mark.parametrize("exempt", [{"priority": 6}, {"scheduled": False}], ids=str)
+def test_those_that_may_take_a_nominated_pods_room_can_go_last_but_must_still_fit(exempt):
+    nodes = [node(cpu=2, nominated=[Allocation({CPU: 1}, priority=5)])]
+    steps = [((pods(**exempt), 0, n), (pods(priority=5), 0)) for n in (1, 2)]
+    assert [passes(nodes, *each) for each in steps] == [True, False]
 
 
 def test_gpus_are_of_a_kind_that_is_asked_for_and_free():
@@ -272,6 +279,12 @@ def test_grants_are_what_each_replica_wants():
     assert not granted(wanting(ALL, "tpu"), "")
 
 
+def test_a_choice_of_no_device_does_not_hide_the_one_that_was_granted():
+    optional = Want("", (Choice("none", Named(), 0), Choice("x", Named("nic"))))
+    asks = pods(wants=Wants((optional,)))
+    assert [granted(asks, ids) for ids in ("", "0", "3")] == [True, True, False]
+
+
 @pytest.mark.parametrize(
     "forged",
     [
@@ -321,6 +334,8 @@ def test_shares_keep_to_allowed_cards_and_off_those_taken_whole():
     steps = (share, 0), (whole, 0, 1, cards.gpus.skus), (wanting(start="nic"), 0)
     for grants, expected in ((on(1, ""), True), (on(0, ""), False), ([], False)):
         assert passes([cards], *steps, grants=[on(0), grants, on(2)]) is expected
+    # Where no share competes for the cards, whole ones are only counted.
+    assert passes([cards], *steps[1:], grants=[[], on(2)])
 
 
 def test_a_card_serves_a_claim_or_a_whole_gpu_but_not_both():

@@ -133,6 +133,22 @@ async def test_of_several_identities_the_first_that_may_is_used_and_a_writer_to_
     assert await call("ReportNode", "agent", names=["admin"]) == "admin"
 
 
+@pytest.mark.parametrize(
+    ("method", "role", "refusal"),
+    [
+        ("Reserve", Role.READ, PermissionDeniedError),
+        ("Reserve", Role.WRITE, UnauthenticatedError),
+        ("Fit", Role.REPORT, UnauthenticatedError),
+    ],
+)
+def test_a_stranger_is_asked_for_credentials_unless_none_could_make_that_write(
+    method, role, refusal
+):
+    policy = Policy(Caller("", Role.NONE), [("token", Caller("only", role))])
+    with pytest.raises(refusal):
+        Gate(METHODS[method]).callers(policy, SimpleNamespace(header=lambda _: ""))
+
+
 async def test_health_needs_no_credentials():
     assert await call("Check") == ""
 
@@ -195,3 +211,10 @@ async def test_the_log_says_what_was_reserved_and_an_agents_repeats_are_quiet(ca
     assert (made.revision, made.verdict, made.gpus) == (7, "FITS", 8)
     assert (made.until, len(made.reservation) < 999) == ("1970-01-01T00:01:00Z", True)
     assert (first.levelname, again.levelname, failed.code) == ("INFO", "DEBUG", "INTERNAL")
+
+
+async def test_the_log_names_an_anonymous_writer_and_no_end_to_what_was_not_reserved(caplog):
+    caplog.set_level(logging.INFO, "rackfit_server.access")
+    await call("Reserve", anyone=Role.WRITE, reply=pb.ReserveResponse())
+    (record,) = caplog.records
+    assert (record.caller, hasattr(record, "until")) == ("anonymous", False)
