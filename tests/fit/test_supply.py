@@ -19,7 +19,7 @@ from rackfit_server.fit.explain.report import report
 from rackfit_server.fit.fleet import STALE, UNKNOWN, VACANT, Fleet
 from rackfit_server.fit.kernel import layout as at
 from rackfit_server.fit.supply.supply import Supply
-from rackfit_server.model.constraints import AtMost
+from rackfit_server.model.constraints import Apart, AtMost
 from rackfit_server.model.devices import DeviceRequest
 from rackfit_server.model.labels import (
     ABOVE,
@@ -333,6 +333,16 @@ def test_a_fleet_does_not_refuse_for_adapters_that_plain_units_need_not_take():
     group = read_demand(Demand(units=[{"gpu": 4, "rdma": True}, {"cpu": "1"}]), (), "default")
     assert decide(supply, group.workload(supply)).verdict == VERDICT_FITS
     assert Fleet.of({"c": (supply, False)}).screen(group)[0] in (at.FITS, at.OPEN)
+
+
+def test_a_fleet_leaves_to_the_engine_a_constraint_that_it_cannot_count():
+    supply = supply_of(build.cluster(build.node("a")))
+    group = read_demand(Demand(units=[{"replicas": 2}]), (), "default")
+    apart = Apart(0, "", PodTerm(NAME, Pods((), namespace_labels=())))
+    pod_sets = [each._replace(constraints=(apart,)) for each in group.asked.pod_sets]
+    group = group._replace(asked=group.asked._replace(pod_sets=pod_sets))
+    assert decide(supply, group.workload(supply)).verdict == VERDICT_NO_FIT
+    assert Fleet.of({"c": (supply, False)}).screen(group) == [at.OPEN]
 
 
 def test_a_copy_of_a_fleet_stays_as_it_was_and_an_empty_pool_is_full():

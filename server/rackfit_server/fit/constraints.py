@@ -28,6 +28,9 @@ from rackfit_server.model.workloads import PodSet
 REPELLED = "another pod's anti-affinity"
 _NO_DOMAIN = at.UNLIMITED // 2
 
+OfTheGroup = Same | AtMost
+"""The constraints that need no look at other pods."""
+
 
 def counters_of(supply: Supply, pod_sets: Sequence[PodSet]) -> Counters | None:
     """None where each replica needs only its rules and its amounts."""
@@ -36,14 +39,14 @@ def counters_of(supply: Supply, pod_sets: Sequence[PodSet]) -> Counters | None:
     for pod_set in pod_sets:
         for each in pod_set.constraints:
             constrained = True
-            about_pods = about_pods or not isinstance(each, Same | AtMost)
+            about_pods = about_pods or not isinstance(each, OfTheGroup)
     if about_pods:
         return _Compiler(supply, pod_sets).compile()
     return group_counters(supply.table, pod_sets) if constrained else None
 
 
 def group_counters(table: Table, pod_sets: Sequence[PodSet]) -> Counters:
-    """For Same and AtMost alone, which need no look at other pods."""
+    """It passes over any constraint that is not `OfTheGroup`."""
     counters = Counters(table, len(pod_sets))
     for index, each in enumerate(pod_sets):
         _tie_groups(counters, index, each.constraints)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rackfit_server.fit.constraints import group_counters
+from rackfit_server.fit.constraints import OfTheGroup, group_counters
 from rackfit_server.fit.kernel import layout as at
 from rackfit_server.fit.kernel.judge import judge
 from rackfit_server.fit.kernel.layout import Ints
@@ -221,10 +221,10 @@ class Fleet:
         for variant in variants:
             sets += hardest_first(variant.pod_sets)
         counters = None
-        for each in workload.pod_sets:
-            if each.constraints:
-                counters = group_counters(table, sets)
-                break
+        if constraints := [each for pod_set in workload.pod_sets for each in pod_set.constraints]:
+            if not all(isinstance(each, OfTheGroup) for each in constraints):
+                return np.full(len(spans), at.OPEN)
+            counters = group_counters(table, sets)
         asked = compile_problem(table, sets, counters).asked
         outcomes = judge(table.arrays, asked, spans, len(workload.pod_sets), -1, _STEPS)
         if any(RDMA in each.requests for each in workload.pod_sets):
