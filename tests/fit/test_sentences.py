@@ -28,7 +28,7 @@ from tests.fit.edges import local_cases
 from tests.fit.test_verify import wanting
 from tests.manifests import helpers as k8s
 from tests.support.ask import codes, fit
-from tests.support.build import H100, T4, cluster, node
+from tests.support.build import H100, T4, cluster, group, node, unit
 from tests.support.seeds import seeds
 from tests.topology.helpers import job_set, pods, racks
 
@@ -423,6 +423,15 @@ REFUSALS = {
         " split across nodes or shared cards, with at most 3 for one replica: there is room for 1 "
         "of 2 replicas. Of 2 nodes: 1 short of nvidia.com/gpu (nearest: b lacks 1 nvidia.com/gpu)",
     ),
+    "by name, more than any node has": (
+        lambda: k8s.fit(
+            k8s.deployment(1, {k8s.GPU: 4}), [k8s.node(n, **{k8s.GPU: 3}) for n in "ab"]
+        ),
+        "FRAGMENTED: Deployment/web: needs 4 nvidia.com/gpu, and no node has more than 3; 6 are "
+        "free, but split across nodes or shared cards, with at most 3 for one replica: there is "
+        "room for 0 of 1 replica. Of 2 nodes: 2 short of nvidia.com/gpu (nearest: a lacks 1 "
+        "nvidia.com/gpu)",
+    ),
     "by name, tainted": (
         lambda: k8s.fit(
             k8s.deployment(2, {k8s.GPU: 2}),
@@ -805,3 +814,11 @@ def test_exclusions_name_a_node():
 @pytest.mark.parametrize(("asked", "sentence"), REFUSALS.values(), ids=REFUSALS)
 def test_each_sentence(asked, sentence):
     assert said(asked()) == sentence
+
+
+@pytest.mark.parametrize(("asked", "hopeless"), [(8, False), (9, True)])
+def test_busy_gpus_are_told_from_nodes_that_are_too_small(asked, hopeless):
+    busy = cluster(node("a", gpu=(8, 6)), node("b", gpu=(8, 6)))
+    (reason,) = fit(busy, group(unit(gpu=asked))).reasons
+    assert ("GPUs, and no node has more than 8; only 4 of" in reason.message) == hopeless
+    assert ("no node has more" in reason.message) == hopeless

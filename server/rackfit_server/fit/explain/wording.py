@@ -7,7 +7,7 @@ from rackfit_common.free.amounts import UNLIMITED
 from rackfit_common.quantities import approximate_bytes
 from rackfit_proto.rackfit.v1 import fit_pb2 as code
 from rackfit_server.fit.explain.findings import Cards, Findings, RuledOut, Shortfall
-from rackfit_server.fit.supply.table import Table
+from rackfit_server.fit.supply.table import Allocatable, Table
 from rackfit_server.hardware.accelerators import is_only_by_name
 from rackfit_server.hardware.skus import Sku
 from rackfit_server.model import traits
@@ -154,6 +154,10 @@ def _about_gpus(table: Table, pod_set: PodSet, cards: Cards, cause: int, room: s
     if pod_set.replicas > 1:
         wanted += f" for each of {pod_set.replicas:,} replicas"
     free, installed = found.free, cards.installed
+    if installed and found.largest < cards.shortfall.requested:
+        # Otherwise it would read as if waiting, or moving pods, could help.
+        most = max(table.labels.present(_gpus_of if resource == GPUS else Allocatable(resource)))
+        wanted += f", and no node has more than {most:,}" * (most < cards.shortfall.requested)
     filtered = " that the device filter allows" if table.view.allowed else ""
     match cause:
         case code.REASON_CODE_TOO_FEW_GPUS:
@@ -179,6 +183,10 @@ def _about_gpus(table: Table, pod_set: PodSet, cards: Cards, cause: int, room: s
                 f"{wanted}; {free:,} are free, and {cards.closed:,} are out of service or tainted"
             )
     return f"{wanted}; {free:,} are free, and {cards.closed:,} are on nodes that it cannot use"
+
+
+def _gpus_of(node: Node) -> int:
+    return max(node.gpus.counted.allocatable or 0, len(node.gpus.cards))
 
 
 def _no_suitable_node(table: Table, findings: Findings, cause: int) -> str:
