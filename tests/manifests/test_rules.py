@@ -304,3 +304,10 @@ def test_advice_speaks_of_the_files_own_names():
     assert all(words in said for words in ("Deployment/web", "2 replicas", "app", GPU))
     assert f"{ZONE}=west" in advice(deployment(nodeSelector={ZONE: "north"}), [C])
     assert "dedicated" in advice(deployment(), [tainted("a", "dedicated")])
+
+
+def test_a_fit_says_that_kueue_may_still_hold_the_workload_back():
+    queued = deployment()
+    assert not fit(queued, [node("a")]).notes
+    queued["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "team-a"}
+    assert fit(queued, [node("a")]).notes == ["the quota of Kueue's queue team-a was not checked"]

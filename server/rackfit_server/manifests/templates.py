@@ -15,6 +15,7 @@ from rackfit_server.manifests.topology.bonds import Bond, Reader
 PerPod = Callable[[int, int], str]
 """From the number of a pod's group, and its number in the group."""
 
+_QUEUE = "kueue.x-k8s.io/queue-name"
 _STEP = re.compile(r"\[(\d+)\]|([^.\[]+)")
 
 
@@ -126,6 +127,8 @@ class Owner(NamedTuple):
         reader = self.topology
         fields["bonds"] = (*reader.bonds(part, pod, self.namespace), *fields.get("bonds", ()))
         fields["notes"] = (*reader.notes(f"{self.kind}/{self.name}"), *fields.get("notes", ()))
+        if queue := self.metadata.labels.get(_QUEUE):
+            fields["notes"] += (f"the quota of Kueue's queue {queue} was not checked",)
         return Template(
             f"{self.kind}/{self.name}/{part}" if part else f"{self.kind}/{self.name}",
             self.place,
