@@ -5,6 +5,7 @@ import json
 import os
 import re
 import subprocess
+import threading
 
 import pytest
 import yaml
@@ -84,6 +85,26 @@ def test_formats(run, save, dump):
     saved = save(run("get", "a", "-i", dump, "--full", "-o", "yaml").stdout, "a.yaml")
     again, first = (json.loads(run("get", "a", "-i", f, "--full").stdout) for f in (saved, dump))
     assert (again["cluster"], again["details"]) == (first["cluster"], first["details"])
+
+
+def test_kubectls_flags_are_taken(run, dump):
+    job = ROOT / "examples/job.yaml"
+    for usual, as_kubectl in (["fit", job], ["fit", "-f", job]), (["why"], ["why", "-A"]):
+        first, second = (run(*args, "-i", dump) for args in (usual, as_kubectl))
+        assert (second.exit_code, second.stdout) == (first.exit_code, first.stdout or None)
+    for args in (["fit", job, "-f", job], ["fit", "-f", job, "-f", job]):
+        assert "give one file" in run(*args, "-i", dump).stderr
+    assert "not both" in run("labels", "--kubernetes", "-i", dump).stderr
+
+
+def test_ctrl_c_is_no_crash_even_where_a_lock_then_fails(run, dump, monkeypatch):
+    def interrupted(*_):
+        with (lock := threading.Lock()):
+            lock.release()
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("rackfit_server.cli.get.read_snapshot", interrupted)
+    assert run("get", "-i", dump).exit_code == 130
 
 
 def fill(folder, files):

@@ -97,6 +97,9 @@ class _Commands(click.Group):
         except Exception as error:
             from rackfit_common.errors import RackfitError
 
+            # Ctrl-C inside a wait on a lock can surface as the failure to release it.
+            if isinstance(error.__context__, KeyboardInterrupt):
+                ctx.exit(_INTERRUPTED)
             if isinstance(error, RackfitError):
                 complain(error)
             else:

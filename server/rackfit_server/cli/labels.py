@@ -15,12 +15,14 @@ from rackfit_server.cli.views.text import show, table
 @click.option(
     "--inventory", "-i", type=ANY_PATH, metavar="FILE", help="Read a Kubernetes dump instead."
 )
+@click.option("--kubernetes", is_flag=True, help="Read kubectl's cluster, as it does by default.")
 @click.option("--kubeconfig", type=FILE, help="[default: as kubectl]")
 @click.option("--context", metavar="NAME", help="[default: the current one]")
 @json_option
 def labels(
     operator_config: Path | None,
     inventory: str | None,
+    kubernetes: bool,
     kubeconfig: Path | None,
     context: str | None,
     as_json: bool,
@@ -39,7 +41,7 @@ def labels(
     from rackfit_server.sources.kubernetes.settings import KubernetesSettings
     from rackfit_server.sources.kubernetes.source import KubernetesSource
 
-    if inventory and (kubeconfig or context):
+    if inventory and (kubernetes or kubeconfig or context):
         raise click.UsageError("give --inventory or a Kubernetes cluster, not both")
     settings = KubernetesSettings(
         kubeconfig=kubeconfig, context=context, **as_operator(operator_config)

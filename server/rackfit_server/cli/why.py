@@ -13,6 +13,8 @@ from rackfit_server.cli.views.verdicts import exit_by
 @click.command()
 @click.argument("pod", default="", metavar="[NAMESPACE/POD]")
 @click.option("--namespace", "-n", metavar="NAME", help="For a bare name.  [default: default]")
+# With no pod it looks in all namespaces anyway, but kubectl's users ask.
+@click.option("--all-namespaces", "-A", is_flag=True, expose_value=False, hidden=True)
 @budget_option
 @json_option
 @target_options

@@ -49,6 +49,7 @@ class Asking:
     def __init__(
         self,
         file: str | None,
+        filename: tuple[str, ...],
         group: str | None,
         namespace: str | None,
         tolerations: list[Toleration],
@@ -56,7 +57,9 @@ class Asking:
         **flags: Any,
     ) -> None:
         """Each other flag is a field of DeviceFilter, or the SDK's keyword for one unit."""
-        self.file, self.namespace, self._group = file, namespace, group
+        if len(files := filename if file is None else (file, *filename)) > 1:
+            raise click.UsageError("give one file; several manifests can be its documents")
+        self.file, self.namespace, self._group = next(iter(files), None), namespace, group
         lists = {
             key: flags.pop(key) for key in ("allow_ids", "deny_ids", "allow_types", "deny_types")
         }
@@ -130,6 +133,7 @@ asking_options = bundle(
     "asking",
     Asking,
     click.argument("file", required=False, type=ANY_PATH),
+    click.option("--filename", "-f", type=ANY_PATH, multiple=True, hidden=True),
     click.option("--group", metavar="NAME", help="Take only this group of the file."),
     click.option(
         "--replicas",
