@@ -131,3 +131,33 @@ def test_an_agent_cannot_report_into_a_files_cluster(server):
     assert (refused.returncode, refused.stdout) == (2, "")
     assert "has one source" in refused.stderr
     assert subprocess.run([*command, "once"], capture_output=True, check=False).returncode == 0
+
+
+def test_clusters_come_and_go_with_a_folders_files(tmp_path):
+    def save(name, text=None):
+        (tmp_path / name).write_text(text or json.dumps(CLUSTER))
+
+    def until(condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+
+    def names():
+        return [each.header.cluster_name for each in client.list_clusters().clusters]
+
+    save("a.json"), save("b.json")
+    with (
+        running_server("--inventory", tmp_path, ready=False) as server,
+        rackfit.Client(server.address) as client,
+    ):
+        save("c.json", '{"nodes": [')
+        server.wait_for("not reloaded")
+        assert names() == ["a", "b"]
+        save("c.json")
+        until(lambda: names() == ["a", "b", "c"])
+        (tmp_path / "a.json").unlink()
+        until(lambda: names() == ["b", "c"])
+        with running_server("--follow", server.address, ready=False) as follower:
+            lost = snapshot_when(follower.address, "default", lambda s: "NOT_FOUND" in str(s.info))
+        assert "end the address with ?cluster=NAME" in lost.info.source.last_error

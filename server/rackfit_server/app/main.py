@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, aclosing, closing, suppress
 from functools import partial
@@ -52,15 +52,17 @@ class Announcer(Protocol):
     def ready(self, address: Address, cluster_names: list[str], tls: bool) -> None: ...
 
 
-def run_server(read: Callable[[], Settings], config: Path | None, announcer: Announcer) -> None:
+def run_server(
+    read: Callable[[], Settings], config: Path | None, folders: Iterable[Path], announcer: Announcer
+) -> None:
     """Serve until SIGTERM or SIGINT. A setting or file that is bad raises a RackfitError.
 
-    `read` gives the settings, at the start and again whenever `config` changes.
+    `read` gives the settings, at the start and again whenever `config` or `folders` change.
     """
     settings = read()
     configure_logs(settings.log.level, settings.log.format)
     tune_process()
-    app = _App(settings, Reloader(settings, config, read), announcer)
+    app = _App(settings, Reloader(settings, config, folders, read), announcer)
     with suppress(asyncio.CancelledError):
         uvloop.run(app.run())
     log.info("stopped")

@@ -1,8 +1,8 @@
-"""Taking up a changed config file, token file or certificate while the server runs."""
+"""Taking up a changed config file, token file, certificate or folder while the server runs."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from rackfit_common.errors import RackfitError
 from rackfit_common.reading.text_files import is_pipe, version_of
 from rackfit_server.app.settings import Settings
+from rackfit_server.sources.folders import files_in
 
 log = logging.getLogger(__name__)
 
@@ -25,14 +26,21 @@ class Reloader:
     """It polls, since change notices miss the swaps of a link that Kubernetes makes."""
 
     def __init__(
-        self, settings: Settings, config: Path | None, read: Callable[[], Settings]
+        self,
+        settings: Settings,
+        config: Path | None,
+        folders: Iterable[Path],
+        read: Callable[[], Settings],
     ) -> None:
+        """Of `folders`, it follows those whose entries are clusters."""
         self.failed = False
         """Whether any part of the last reload was refused."""
         self.asked = asyncio.Event()
         self._settings, self._read = settings, read
         self._piped = config is not None and is_pipe(config)
         self._config = None if self._piped else config
+        parents = {each.inventory.parent for each in settings.clusters.values() if each.inventory}
+        self._folders = parents.intersection(folders)
         self._taken = self._versions()
 
     async def run(self, steps: Sequence[Step]) -> None:
@@ -68,7 +76,7 @@ class Reloader:
             log.error("not reloaded, so the last good settings stay", extra={"error": str(error)})
 
     async def _reread(self) -> None:
-        if not (self._config or (self._settings.akash.files() and not self._piped)):
+        if self._piped or not (self._config or self._folders or self._settings.akash.files()):
             return
         old, new = self._settings, await asyncio.to_thread(self._read)
         changed = [key for key in new.__struct_fields__ if getattr(old, key) != getattr(new, key)]
@@ -84,7 +92,17 @@ class Reloader:
     def _versions(self) -> dict[Path, object]:
         tls = self._settings.tls
         files = self._config, tls.cert, tls.key, tls.client_ca, *self._settings.access.token_files()
-        return {file: _version(file) for file in (*files, *self._settings.akash.files()) if file}
+        versions = {
+            file: _version(file) for file in (*files, *self._settings.akash.files()) if file
+        }
+        return versions | {folder: self._entries(folder) for folder in self._folders}
+
+    def _entries(self, folder: Path) -> object:
+        """Each source follows its own file, but one that was refused has no source yet."""
+        try:
+            return [*map(_version, files_in(folder))] if self.failed else set(folder.iterdir())
+        except (OSError, RackfitError):
+            return None
 
 
 def _version(file: Path) -> object:

@@ -48,7 +48,7 @@ _EXAMPLE = Path(__file__).parents[1] / "example.yaml"
     type=ANY_PATH,
     multiple=True,
     metavar="[NAME=]FILE",
-    help="Serve a file, and reload it when it changes. Repeatable.",
+    help="Serve a file or a folder, and reload it when it changes. Repeatable.",
 )
 @click.option(
     "--example",
@@ -175,7 +175,7 @@ def serve(
 
     # In the usual folder, what the example reserves would be held against a real `default` later.
     with TemporaryDirectory(prefix="rackfit-example-") if example else nullcontext() as scratch:
-        run_server(partial(read, scratch), config, Announcer())
+        run_server(partial(read, scratch), config, map(Path, inventory), Announcer())
     abandon_threads()
 
 

@@ -80,7 +80,9 @@ class PeerSource:
                 await self._follow(Dial(self._settings), feed)
                 self._lose(feed, "the peer ended the stream")
             except grpc.aio.AioRpcError as error:
-                self._lose(feed, f"{error.code().name}: {error.details()}")
+                unnamed = error.code() == grpc.StatusCode.NOT_FOUND and not self._settings.cluster
+                hint = "end the address with ?cluster=NAME. " * unnamed
+                self._lose(feed, f"{hint}{error.code().name}: {error.details()}")
             except (RackfitError, OSError) as error:
                 self._lose(feed, str(error))
             if time.monotonic() - started > _STEADY_SECONDS:
