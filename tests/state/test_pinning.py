@@ -4,14 +4,17 @@ from types import SimpleNamespace
 
 import pytest
 
+from rackfit_proto.rackfit.v1.service_pb2 import ReserveRequest
 from rackfit_server.answers.pinning import assign
 from rackfit_server.kubernetes.landing import GatedPod
+from tests.manifests import helpers as kube
+from tests.manifests.test_volumes import MADE, bound, stateful
 from tests.state.test_holding import CORDONED, GPU, Server, machine, pod
 from tests.support.stores import eventually
 
 
-def gated(uid, gpus=4, of="r", unit=1, namespace="default"):
-    return GatedPod(f"{namespace}/{uid}", uid, of, unit, {GPU: gpus})
+def gated(uid, gpus=4, of="r", unit=1, namespace="default", labels=()):
+    return GatedPod(f"{namespace}/{uid}", uid, of, unit, {GPU: gpus}, dict(labels))
 
 
 async def seats(server, *pods, deleted=()):
@@ -65,6 +68,26 @@ async def test_no_pod_is_sent_to_a_broken_hold(server, broken, other):
     assert await seats(server, gated("p")) == {"p": other}
     await server.update(machine(other, out_of_service=CORDONED))
     assert await seats(server, gated("p"), gated("q")) == {"p": "", "q": ""}
+
+
+async def test_a_pod_gets_the_seat_that_was_held_beside_its_own_volume(clusters, answerer):
+    async def put(**b):
+        nodes = [kube.node(name, **{GPU: 4}, **b if name == "b" else {}) for name in "abc"]
+        await clusters.push("default", kube.inventory([*nodes, MADE, *disks]))
+
+    def member(uid, ordinal):
+        return gated(uid, labels={f"mounts c0-db-{ordinal}": ""})
+
+    server = Server(clusters, answerer, fed=False)
+    disks = [*bound("c0-db-0", "c"), *bound("c0-db-1", "b")]
+    await put()
+    text = kube.text_of(stateful(3, requests={GPU: 4}))
+    await answerer.reservations.reserve(ReserveRequest(reservation_id="r", kubernetes=text), None)
+    await put(spec={"unschedulable": True})
+    assert await seats(server, member("p", 1)) == {"p": ""}
+    await put()
+    found = await seats(server, member("q", 2), member("s", 1), member("t", 0))
+    assert found == {"q": "a", "s": "b", "t": "c"}
 
 
 async def test_pods_wait_while_the_cluster_is_stale(server):

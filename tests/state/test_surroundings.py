@@ -19,6 +19,7 @@ from tests.manifests.helpers import (
     text_of,
     thing,
 )
+from tests.manifests.test_volumes import bound, mounts, stateful
 from tests.state import test_what_is_held
 from tests.state.test_holding import machine, running
 from tests.state.test_holding import pod as claim
@@ -126,6 +127,49 @@ async def test_a_rule_against_other_groups_spares_its_own_pods(server, key):
     for labels, state in (launcher, "HELD"), ({}, "BROKEN"):
         real = labels | {"pod-template-hash": "x"}
         assert await put(server, of_app("web", "a", labels=real, spec=rule)) == state
+
+
+@pytest.mark.parametrize("key", [HOST, ZONE])
+@pytest.mark.parametrize("first", [1, 2])
+async def test_another_unit_s_pod_is_not_read_with_this_one_s_hash(server, key, first):
+    rule = avoiding("web", key, matchLabelKeys=["pod-template-hash"])
+    both = [deployment(name=name, nodeSelector={HOST: "a"}, **rule) for name in "xy"]
+    for each in both:
+        each["spec"]["template"]["metadata"]["labels"]["app"] = "web"
+    await put(server)
+    await server.hold("r", kubernetes=text_of(both))
+    labels = OURS | {"rackfit/unit": str(first), "pod-template-hash": "abc"}
+    assert await put(server, of_app("web", "a", labels=labels, spec=rule)) == "HELD"
+
+
+@pytest.mark.parametrize("first", [0, 1])
+async def test_a_pod_takes_over_the_hold_that_has_its_own_claim(server, first):
+    disks = [each for n in "01" for each in bound(f"c0-db-{n}", "a", "ReadWriteOncePod")]
+    await put(server, *disks)
+    await server.hold("r", kubernetes=text_of(stateful(2)))
+    own = pod("db", "a", labels=OURS, spec={"volumes": mounts(f"c0-db-{first}")})
+    assert await put(server, own, *disks) == "HELD"
+    (left,) = server.reservations.holds_on("a")
+    assert f"c0-db-{1 - first}" in str(left.pod)
+
+
+@pytest.mark.parametrize(
+    ("ask", "state"),
+    [
+        (manifest(), "BROKEN"),
+        (manifest(tolerations=[{"operator": "Exists"}]), "HELD"),
+        (manifest(nodeName="a"), "HELD"),
+        ({"kubernetes": text_of(deployment(None, kind="DaemonSet"))}, "HELD"),
+        (units(cpu="1") | {"tolerations": [{"operator": "Exists"}]}, "BROKEN"),
+    ],
+)
+async def test_a_cordon_breaks_only_the_holds_that_it_keeps_out(server, ask, state):
+    await put(server, zones={"a": "east"})
+    await server.hold("r", **ask)
+    assert await put(server, node("a", spec={"unschedulable": True}), zones={}) == state
+    down = node("a")
+    down["status"]["conditions"] = [{"type": "Ready", "status": "False"}]
+    assert await put(server, down, zones={}) == "BROKEN"
 
 
 @pytest.mark.parametrize("key", [HOST, ZONE])
@@ -367,7 +411,7 @@ async def test_what_is_broken_does_not_turn_on_how_it_came_about(server, seed):
     for key in "rst":
         await server.call("release", key)
     census = vars(reservations._hold_index.census)
-    assert not [name for name, kept in census.items() if kept and name not in ("nodes", "_terms")]
+    assert not [name for name, kept in census.items() if kept and name not in ("nodes", "terms")]
 
 
 async def test_a_pod_is_weighed_only_against_the_holds_that_it_concerns(server, monkeypatch):

@@ -10,6 +10,7 @@ from rackfit_server.state.cluster import ClusterState
 from rackfit_server.state.clusters import Clusters
 from rackfit_server.state.edits import Edit
 from rackfit_server.state.holds.holding import Holding, pin_step, pod_step
+from rackfit_server.state.holds.replicas import Replica
 from rackfit_server.state.holds.sizes import chief, each_of, offered
 
 
@@ -64,12 +65,14 @@ def _seat(
             edit.progress[holding.key, pin_step(pin.claim.pod)] = None
         else:
             pinned[pin.hold] += 1
-    vacant: defaultdict[int, list[int]] = defaultdict(list)
+    vacant: defaultdict[tuple[int, Replica], list[int]] = defaultdict(list)
     for index in reversed(range(len(holds))):
         if index not in holding.broken:
-            vacant[holds[index].unit_id] += [index] * (holds[index].replicas - pinned[index])
+            kind = holds[index].unit_id, holding.replica_of[index]
+            vacant[kind] += [index] * (holds[index].replicas - pinned[index])
     for pod in pods:
-        step, seats = holding.steps.get(pin_step(pod.uid)), vacant[pod.unit_id]
+        own = (vacant[pod.unit_id, each] for each in holding.likest(pod.unit_id, pod.labels))
+        step, seats = holding.steps.get(pin_step(pod.uid)), next(filter(None, own), None)
         if not step and seats and _is_meant(state, holding, seats[-1], pod):
             step = edit.progress[holding.key, pin_step(pod.uid)] = Progress(
                 create_time=holding.stored.create_time,

@@ -26,6 +26,8 @@ class GatedPod(NamedTuple):
     reservation_id: str
     unit_id: int
     requests: Mapping[str, int]
+    labels: Mapping[str, str]
+    """With the traits of the claims that it mounts."""
 
 
 class Pods(Protocol):

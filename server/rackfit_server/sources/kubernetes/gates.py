@@ -11,9 +11,11 @@ import msgspec
 
 from rackfit_common.errors import InvalidRequestError, RackfitError
 from rackfit_server.kubernetes import landing
+from rackfit_server.kubernetes.allocations import volume_claims
 from rackfit_server.kubernetes.landing import GatedPod, Pods
 from rackfit_server.kubernetes.objects import Pod
 from rackfit_server.kubernetes.requests import pod_requests
+from rackfit_server.model import traits
 from rackfit_server.sources.kubernetes.api import Api, Item
 from rackfit_server.sources.kubernetes.connection import ApiError, describe
 from rackfit_server.sources.kubernetes.settings import KubernetesSettings
@@ -175,6 +177,8 @@ def _gated(item: Item, uid: str) -> GatedPod:
         pod = msgspec.json.decode(item.json or b"", type=Pod)
         reservation, unit = landing.claimed_unit(pod.metadata) or ("", 0)
         requests = landing.claim_requests(pod, pod_requests(pod.spec, pod.status))
-        return GatedPod(item.key, uid, reservation, unit, requests)
+        mounts = map(traits.mounts, volume_claims(pod.spec, pod.metadata.name))
+        labels = pod.metadata.labels | dict.fromkeys(mounts, "")
+        return GatedPod(item.key, uid, reservation, unit, requests, labels)
     except (msgspec.ValidationError, InvalidRequestError):
-        return GatedPod(item.key, uid, "", 0, {})
+        return GatedPod(item.key, uid, "", 0, {}, {})

@@ -1,6 +1,7 @@
 """The parts of a cluster's reservations.
 
 holding     one reservation: what each hold still holds, after the steps that it has taken
+replicas    its kinds of replica, and which of them a real pod is
 handover    a step: a pod that claims the reservation takes over what it requests
 rises       a step: the node of a confirmed hold reports the use
 shares      holds of parts of devices: whether those, or equal ones, have the room

@@ -21,7 +21,8 @@ from rackfit_server.model.terms import Terms
 from rackfit_server.model.topology import HYPER_NODES
 from rackfit_server.state.edits import NodeEntry
 from rackfit_server.state.holds import tallies
-from rackfit_server.state.holds.holding import Breakage, Holding, Replica, short_of
+from rackfit_server.state.holds.holding import Breakage, Holding, short_of
+from rackfit_server.state.holds.replicas import Kin, Label, Replica
 from rackfit_server.state.holds.tallies import Domain, Rivals, Skew, Tally
 from rackfit_server.state.holds.totals import add_to
 
@@ -36,14 +37,14 @@ class _Sought(NamedTuple):
     """The pods that a tally counts: those that are among each of `pods`."""
 
     pods: tuple[Pods, ...] = ()
-    own: str = ""
-    stand_ins: tuple[tuple[str, str], ...] = ()
+    own: Kin | None = None
+    stand_ins: tuple[Label, ...] = ()
     """Where those name any, the labels that the pods of the reservation `own` are read with."""
 
     @property
     def anchors(self) -> list[Anchor]:
         anchors = anchors_of(PodTerm("", self.pods[0])) if self.pods else ()
-        return [*anchors, *[(RESERVATION_LABEL, self.own)] * bool(self.own)]
+        return [*anchors, (RESERVATION_LABEL, self.own.key)] if self.own else [*anchors]
 
 
 class Census:
@@ -143,7 +144,7 @@ class Census:
             yield from self._unjudged.pop().judge()
 
     def barred(self, replica: Replica, index: int, node: Node) -> Breakage | None:
-        ours, own = list(filter(_is_local, replica.pod.repels)), (replica.key, replica.stand_ins)
+        ours, own = list(filter(_is_local, replica.pod.repels)), (replica.kin, replica.stand_ins)
         for pod in node.pods if ours else filter(_REPELS, node.pods):
             terms = [term for term in ours if self._is_among(pod, [term.pods], *own)]
             terms += [t for t in filter(_is_local, pod.repels) if self._repels(t, pod, replica)]
@@ -161,7 +162,7 @@ class Census:
         def bind(kind: Any, key: str, about: Hashable, *pods: Pods) -> None:
             named = {each.key for some in pods for each in some.labels}
             stand_ins = tuple(each for each in replica.stand_ins if each[0] in named)
-            sought = _Sought(pods, replica.key if stand_ins else "", stand_ins)
+            sought = _Sought(pods, replica.kin if stand_ins else None, stand_ins)
             if not (tally := self._tallies.get(name := (kind, key, about, sought))):
                 tally = self._skew(each, supply) if kind is Skew else kind(key)
                 self._enter(tally, name, sought)
@@ -266,21 +267,20 @@ class Census:
 
     def _repels(self, term: PodTerm, pod: Allocation, replica: Replica) -> bool:
         own = replica.pod
-        if pod.labels.get(RESERVATION_LABEL) == replica.key:
-            real = {key: pod.labels[key] for key, _ in replica.stand_ins if key in pod.labels}
-            own = own._replace(labels={**own.labels, **real})
+        if shared := replica.kin.standing_in(pod.labels, replica.stand_ins):
+            own = own._replace(labels={**own.labels, **{key: pod.labels[key] for key, _ in shared}})
         return replica.scheduled and self._is_among(own, [term.pods])
 
     def _is_among(
         self,
         pod: Allocation,
         wanted: Sequence[Pods],
-        own: str = "",
-        stand_ins: Iterable[tuple[str, str]] = (),
+        own: Kin | None = None,
+        stand_ins: Iterable[Label] = (),
     ) -> bool:
         labels: Labels = pod.labels
-        if labels.get(RESERVATION_LABEL) == own:
-            labels = {**labels, **{key: value for key, value in stand_ins if key in labels}}
+        if own and (shared := own.standing_in(labels, stand_ins)):
+            labels = {**labels, **dict(shared)}
         for pods in wanted:
             of_namespace = pods.namespace_labels and self.terms.namespace_labels(pod.namespace)
             if not pods.include(labels, pod.namespace, of_namespace or NO_LABELS):

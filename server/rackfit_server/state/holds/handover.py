@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from rackfit_common.quantities import MAX_AMOUNT
 from rackfit_proto.rackfit.store.v1.records_pb2 import Progress
 from rackfit_proto.rackfit.v1.cluster_pb2 import Claim
+from rackfit_server.model.labels import NO_LABELS
 from rackfit_server.model.nodes import Node
 from rackfit_server.state.clock import SECOND
 from rackfit_server.state.edits import PodClaim
@@ -30,6 +31,16 @@ Offer = Callable[[str], int]
 def may_take(holding: Holding, claim: PodClaim) -> bool:
     earlier = 0 < claim.bind_time < holding.made - _BIND_TIME_SLACK
     return holding.is_for(claim.namespace) and not (earlier or claim.pod in holding.earlier_pods)
+
+
+def likest_first(holding: Holding, among: list[int], claim: PodClaim, node: Node) -> list[int]:
+    """A unit's holds on one node differ where its pods' labels or claims do."""
+    if len(among) < 2:
+        return among
+    pods = (pod for pod in node.pods if (pod.namespace, pod.name) == (claim.namespace, claim.name))
+    kinds = holding.likest(claim.unit_id, next((pod.labels for pod in pods), NO_LABELS))
+    ranks = {kind: rank for rank, kind in enumerate(kinds)}
+    return sorted(among, key=lambda index: ranks.get(holding.replica_of[index], len(ranks)))
 
 
 def offer_of(claim: PodClaim, node: Node, others: Callable[[], Counter[str]]) -> Offer:

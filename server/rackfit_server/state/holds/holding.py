@@ -15,12 +15,14 @@ from rackfit_proto.rackfit.store.v1.records_pb2 import Progress
 from rackfit_proto.rackfit.v1 import reservation_pb2 as pb
 from rackfit_proto.rackfit.v1.cluster_pb2 import Claim
 from rackfit_proto.rackfit.v1.reservation_pb2 import BrokenCause, Hold, NodeRules, Reservation
-from rackfit_server.adapters.holds import read_pod, read_rules, read_tolerated
-from rackfit_server.model.labels import NOT_IN, Requirement
-from rackfit_server.model.nodes import Allocation, Node
+from rackfit_server.adapters.holds import read_pod, read_tolerated
+from rackfit_server.model import traits
+from rackfit_server.model.labels import Labels
+from rackfit_server.model.nodes import CORDON, Node
 from rackfit_server.model.resources import PODS
 from rackfit_server.model.rules import Tolerating
-from rackfit_server.model.tiers import TIER
+from rackfit_server.model.terms import Terms
+from rackfit_server.state.holds.replicas import Kin, Kinds, Replica
 from rackfit_server.state.holds.sizes import (
     Sizes,
     capacities_of,
@@ -38,32 +40,6 @@ _NO_RULES = NodeRules()
 # A confirmed hold may lack room because of its own workload, which no rule now keeps out.
 _EVEN_ONCE_STARTED = pb.BROKEN_CAUSE_NODE_GONE, pb.BROKEN_CAUSE_OUT_OF_SERVICE
 _POD_ORDER = attrgetter("unit_id", "pod")
-
-
-class Replica:
-    """What the replicas of some of a reservation's holds have in common."""
-
-    def __init__(self, key: str, made: int, pod: Allocation, rules: NodeRules) -> None:
-        self.key, self.made, self.pod, self.rules = key, made, pod, rules
-        self.scheduled = not rules.unscheduled
-        self.holds: list[int] = []
-        self.labelled = read_rules(rules.rules)
-        against = {each for term in pod.repels for each in term.pods.labels}
-        self.stand_ins = tuple(
-            (key, value)
-            for key, value in sorted(pod.labels.items())
-            if value.startswith("new-") or Requirement(key, NOT_IN, frozenset([value])) in against
-        )
-        """The labels for which its pods may have other values.
-
-        They stand for a hash or a uid, or name its group where any group may take the hold.
-        """
-        self.turns_on_objects = (
-            any(term.pods.namespace_labels for term in pod.repels)
-            or any(term.namespace_selector.requirements for term in rules.affinity)
-            or any(label.startswith(TIER) for tie in rules.ties for label in tie.labels)
-        )
-        """Whether its constraints read namespaces' labels, or HyperNodes."""
 
 
 def _put_on_devices(hold: Hold, made: Hold, moved: Sequence[Grant]) -> None:
@@ -112,7 +88,8 @@ class Holding:
         """Stands in for `used_before`, which the first release did not store."""
         self._taken: dict[int, Counter[str]] = {}
         self._replicas: dict[tuple[int, bytes], Replica] = {}
-        self.replicas = self._replicas.values()
+        self.replicas, self._kin = self._replicas.values(), Kin(self.key)
+        self._sizes = defaultdict[int, Counter[Replica]](Counter)
         self.replica_of: list[Replica] = []
         self.by_card: dict[str, list[int]] = {}
         """The holds that have each id, unless other nodes had it too."""
@@ -153,8 +130,11 @@ class Holding:
         replicas = max(-(-left[name] // each[name]) for name in chief(each))
         return {name: min(left[name], replicas * n) for name, n in each.items()} | {PODS: replicas}
 
-    def barred(self, index: int, node: Node) -> Breakage | None:
+    def barred(self, index: int, node: Node, terms: Terms) -> Breakage | None:
         """What keeps a hold's replicas off the node. The first release stored no rules."""
+        closed = node.labels.get(traits.OUT_OF_SERVICE)
+        if closed and not (closed == traits.CORDONED and self._passes_cordon(index, terms)):
+            return pb.BROKEN_CAUSE_OUT_OF_SERVICE, f"node {node.name} is {closed}"
         for rule in self.replica_of[index].labelled:
             if not rule.allows(node):
                 keys = listed(sorted({each.key for term in rule.terms for each in term}))
@@ -173,11 +153,17 @@ class Holding:
         if (key := (hold.node_rules, pod)) not in self._replicas:
             number = hold.node_rules
             rules = clone(self.stored.node_rules[number - 1]) if number else _NO_RULES
-            self._replicas[key] = Replica(self.key, self.made, read_pod(hold), rules)
-        self.replica_of.append(self._replicas[key])
-        self._replicas[key].holds.append(index)
+            self._replicas[key] = Replica(self._kin, self.made, read_pod(hold), rules)
+        self.replica_of.append(replica := self._replicas[key])
+        replica.holds.append(index)
+        if replica not in self._sizes[hold.unit_id]:
+            self._kin.labels[str(hold.unit_id)].update(replica.pod.labels.items())
+        self._sizes[hold.unit_id][replica] += hold.replicas
         for card in () if hold.shared_ids else hold.device_ids:
             self.by_card.setdefault(card, []).append(index)
+
+    def likest(self, unit_id: int, labels: Labels) -> Sequence[Replica]:
+        return self._kinds[unit_id].likest(labels) if unit_id in self._kinds else ()
 
     def on_node(self, unit_id: int, node: str) -> list[int]:
         return self._places.get((unit_id, node), [])
@@ -259,6 +245,13 @@ class Holding:
             own = self._own()
             own.state, own.broken_cause = state, cause
 
+    def _passes_cordon(self, index: int, terms: Terms) -> bool:
+        """Only a manifest's pods can, on Kubernetes, as a DaemonSet's do."""
+        if terms.kubernetes is None or self.stored.HasField("group_spec"):
+            return False
+        tolerating = self._tolerating.get(self.stored.holds[index].unit_id)
+        return tolerating is not None and tolerating.covers(CORDON)
+
     def _own(self) -> Reservation:
         if self.current is self.stored:
             self.current = clone(self.stored)
@@ -268,6 +261,10 @@ class Holding:
     @cached_property
     def _tolerating(self) -> dict[int, Tolerating]:
         return {unit: read_tolerated(each) for unit, each in self.stored.tolerated.items()}
+
+    @cached_property
+    def _kinds(self) -> dict[int, Kinds]:
+        return {unit: Kinds(sizes) for unit, sizes in self._sizes.items()}
 
     @cached_property
     def _places(self) -> dict[tuple[int, str], list[int]]:

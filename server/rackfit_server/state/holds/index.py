@@ -138,8 +138,8 @@ class HoldIndex:
             self._show_moves(name, self.by_node[name].moves(node) if node else {})
 
     def barred(self, holding: Holding, index: int, node: Node) -> Breakage | None:
-        replica = holding.replica_of[index]
-        return holding.barred(index, node) or self.census.barred(replica, index, node)
+        replica, terms = holding.replica_of[index], self.census.terms
+        return holding.barred(index, node, terms) or self.census.barred(replica, index, node)
 
     def _barred(self, hold_id: HoldId, node: Node) -> Breakage | None:
         return self.barred(self.holdings[hold_id.key], hold_id.index, node)

@@ -11,7 +11,6 @@ from rackfit_proto.rackfit.v1 import reservation_pb2 as pb
 from rackfit_proto.rackfit.v1.reservation_pb2 import Hold
 from rackfit_server.adapters.holds import read_hold
 from rackfit_server.hardware.skus import Sku
-from rackfit_server.model import traits
 from rackfit_server.model.devices import Device
 from rackfit_server.model.nodes import Allocation, Node
 from rackfit_server.model.resources import GPUS, RDMA, VOLUMES
@@ -121,9 +120,10 @@ class NodeHolds:
         due = self._unjudged if judged_by == self._judged_by else self.holds
         self._unjudged, self._judged_by = set(), judged_by
         changed = [hold_id for hold_id in due if self.holds[hold_id].replicas]
-        if node is None or not node.in_service:
+        if node is None:
             self._any_broken = True
-            yield from zip(changed, repeat(_closure(name, node)))
+            gone = pb.BROKEN_CAUSE_NODE_GONE, f"node {name} has left the cluster"
+            yield from zip(changed, repeat(gone))
             return
         self._read(node)
         room = {what: _room(node, what) for what in self._totals}
@@ -191,12 +191,6 @@ class NodeHolds:
         self.attaching.pop(hold_id, None)
         if allocation := self._allocations.pop(hold_id, None):
             self._totals -= Counter(_takes(allocation, self._skus))
-
-
-def _closure(name: str, node: Node | None) -> Breakage:
-    if node is None:
-        return pb.BROKEN_CAUSE_NODE_GONE, f"node {name} has left the cluster"
-    return pb.BROKEN_CAUSE_OUT_OF_SERVICE, f"node {name} is {node.labels[traits.OUT_OF_SERVICE]}"
 
 
 def _after(moves: Moves, allocations: dict[HoldId, Allocation]) -> dict[HoldId, Allocation]:

@@ -156,6 +156,7 @@ class Steps:
         unit, entry = claim.unit_id, self._hold_index.nodes[node]
         among = holding.on_node(unit, node) if own_node else holding.elsewhere(unit)
         among = [index for index in among if holding.current.holds[index].replicas]
+        among = handover.likest_first(holding, among, claim, entry.supply)
 
         @cache
         def others() -> Counter[str]:

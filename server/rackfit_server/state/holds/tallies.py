@@ -1,8 +1,7 @@
 """The constraints of held replicas, each judged from counts by domain.
 
-They are judged on where all pods will be once every hold has started, so a pod that starts where
-it is held changes no verdict, and a change costs only its own domain. Where holds compete, the
-older reservation comes first.
+They are judged on where all pods will be once every hold has started, so a change costs only its
+own domain. Where holds compete, they are taken to start oldest first, and no other order is tried.
 """
 
 from collections import Counter, defaultdict
@@ -16,7 +15,8 @@ from rackfit_proto.rackfit.v1 import reservation_pb2 as pb
 from rackfit_server.model.constraints import Spread
 from rackfit_server.model.nodes import Node
 from rackfit_server.model.topology import level_of
-from rackfit_server.state.holds.holding import Breakage, Replica
+from rackfit_server.state.holds.holding import Breakage
+from rackfit_server.state.holds.replicas import Replica
 from rackfit_server.state.holds.totals import add_to
 
 Domain = str | None
