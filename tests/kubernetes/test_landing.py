@@ -10,6 +10,8 @@ import yaml
 
 import rackfit
 from tests.kubernetes.helpers import GPU
+from tests.manifests.helpers import HOST, text_of
+from tests.manifests.test_volumes import bound, mounts, stateful
 from tests.serve.common import eventually
 from tests.support.etcd import running_etcd
 from tests.support.kubernetes import node, pod
@@ -157,6 +159,22 @@ def test_gated_pods_go_to_exactly_their_nodes_and_none_waits_for_ever(cluster):
         assert [released("one"), released("two")] == [True, False]
         cluster.delete("Pod", "one")
         assert released("three")
+
+
+def test_a_gated_pod_goes_where_its_own_volume_is(cluster):
+    cluster.create(node("far", labels={HOST: "f"}))
+    for name, host in ("c0-db-0", "l"), ("c0-db-1", "f"):
+        volume, claim = bound(name, host)
+        cluster.create(volume, claim | {"status": {"phase": "Bound"}})
+    with running_server("--config", cluster.config) as server:
+        printed(server, "db", "-", stdin=text_of(stateful(2)))
+        gated = {"schedulingGates": [{"name": "rackfit/reservation"}]}
+        for ordinal, held in (1, "far"), (0, "large"):
+            spec = gated | {"volumes": mounts(f"c0-db-{ordinal}")}
+            labels = {"rackfit/reservation": "db", "rackfit/unit": "1"}
+            cluster.create(pod(name := f"db-{ordinal}", None, labels=labels, spec=spec))
+            eventually(lambda n=name: not cluster.get("Pod", n)["spec"].get("schedulingGates"))
+            assert held in str(cluster.get("Pod", name)["spec"]["affinity"])
 
 
 def test_without_the_right_to_patch_pods_no_gate_is_printed(cluster, tmp_path):

@@ -17,6 +17,7 @@ from rackfit_server.state.clusters import Clusters
 from rackfit_server.store.memory import MemoryStore
 from tests.manifests.helpers import (
     GPU,
+    HOST,
     cluster_of,
     deployment,
     fit,
@@ -38,6 +39,7 @@ from tests.manifests.test_volumes import (
     claim,
     csi_node,
     disk,
+    mounts,
     stateful,
     user,
 )
@@ -250,6 +252,39 @@ def test_reservations_keep_their_static_volumes():
     held = holding(stateful(2), [A, STATIC, *(disk(name, "a") for name in "xyz")])
     assert verdict(judge(stateful(1, name="more"), held)) == "FITS"
     assert codes(judge(stateful(2, name="more"), held)) == ["VOLUME"]
+
+
+def test_a_held_volume_is_not_given_to_a_claim_that_names_it():
+    def named(name):
+        return [user(name="other"), claim(volumeName=name)]
+
+    objects = [A, STATIC, disk("x", "a"), disk("y", "a"), disk("z", "a", "20Gi")]
+    assert verdict(judge(named("x"), holding(stateful(1), objects))) == "FITS"
+    assert codes(judge(named("x"), holding(stateful(2), objects))) == ["VOLUME"]
+    held = holding([deployment(volumes=mounts("own")), claim("own", volumeName="z")], objects)
+    assert codes(judge(named("z"), held)) == codes(judge(stateful(1, "15Gi"), held)) == ["VOLUME"]
+
+
+def test_a_held_claim_with_a_volume_set_aside_takes_no_other():
+    own = disk("x", "a", claimRef={"namespace": "default", "name": "data"})
+    held = holding([user(), claim()], [A, STATIC, own, disk("y", "a")])
+    assert verdict(judge(stateful(1), held)) == "FITS"
+
+
+def test_a_claim_that_a_held_pod_mounts_is_sure_only_on_that_pod_s_node():
+    held = holding(user(nodeSelector={HOST: "a"}), [A, node("b"), MADE, claim()])
+    found = [verdict(judge(user(name="more", nodeSelector={HOST: on}), held)) for on in "ab"]
+    assert found == ["FITS", "UNDECIDED"]
+
+
+def test_a_held_claim_counts_in_the_quota_of_its_attributes():
+    gold = {"scopeName": "VolumeAttributesClass", "operator": "In", "values": ["gold"]}
+    limit = quota({"persistentvolumeclaims": 1}, scopeSelector={"matchExpressions": [gold]})
+    first, second = (
+        [deployment(name=name, volumes=mounts(name)), claim(name, volumeAttributesClassName="gold")]
+        for name in "xy"
+    )
+    assert codes(judge(second, holding(first, [A, MADE, limit]))) == ["QUOTA"]
 
 
 def test_what_goes_with_a_request():

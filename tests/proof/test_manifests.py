@@ -20,7 +20,7 @@ from tests.support.scheduling.asking import (
     request_for,
     warns,
 )
-from tests.support.scheduling.cases import edge_cases, filled_case
+from tests.support.scheduling.cases import edge_cases, filled_case, volume_contest
 from tests.support.scheduling.drawing import EFA, GPU, HUGE
 from tests.support.scheduling.volumes import SELECTED_NODE
 from tests.support.seeds import only_in_ci, seeds
@@ -86,6 +86,12 @@ async def test_a_reservation_counts_as_its_pods_would():
     for seed, case in cases:
         assert await beside_a_reservation(case) is None, f"seed {seed}\n{case}"
     assert len(cases) > len(drawn) / 2
+
+
+async def test_a_reservation_keeps_the_volumes_that_its_pods_would_get():
+    for seed in seeds(100, 600):
+        case = volume_contest(seed)
+        assert await beside_a_reservation(case) is None, f"seed {seed}\n{case}"
 
 
 # For each field or kind that states a rule, the themes under which it is drawn. "cluster:" and

@@ -19,7 +19,7 @@ from rackfit_server.state.clusters import Clusters
 from rackfit_server.store.opening import open_store, open_vault
 from tests.devices.builders import MEM
 from tests.manifests.helpers import deployment, text_of
-from tests.manifests.test_volumes import stateful
+from tests.manifests.test_volumes import claim, mounts, stateful
 from tests.state.test_held_shares import machine as shared_cards
 from tests.state.test_holding import machine, running
 from tests.state.test_surroundings import of_app
@@ -184,6 +184,15 @@ async def test_volumes_to_attach_and_an_rdma_network_open_whole(stored, tmp_path
         given = attaching_cluster(**changed)
         state.apply(await intake.read(state, given, state.info.source), state.revision + 1)
         assert state.reservations.broken == {broken}
+
+
+@pytest.mark.parametrize("fixture", ["format-1-volumes"])
+async def test_a_held_claim_opens_with_all_that_it_asks_of_a_volume(stored, tmp_path):
+    with closing(Answerer(await as_stored(tmp_path, stored[0]), searches=1)) as answerer:
+        for mode, expected in ("Filesystem", "FITS"), ("Block", "NO_FIT"):
+            text = text_of([deployment(volumes=mounts("more")), claim("more", volumeMode=mode)])
+            request = FitRequest(cluster_name="volumes", kubernetes=text)
+            assert verdict((await answerer.fit(request, None)).groups[0]) == expected
 
 
 async def assert_manifests_are_held(clusters):

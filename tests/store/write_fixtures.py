@@ -23,7 +23,7 @@ from rackfit_server.store.opening import open_vault
 from tests.devices.builders import MEM, card, hami
 from tests.manifests.helpers import GPU, deployment, inventory, node, text_of, thing
 from tests.manifests.test_policies import quota
-from tests.manifests.test_volumes import MADE, claim, csi_node, stateful, user
+from tests.manifests.test_volumes import MADE, STATIC, claim, csi_node, disk, stateful, user
 from tests.state.test_held_shares import granted, of_capacity
 from tests.state.test_held_shares import machine as shared_cards
 from tests.state.test_holding import running
@@ -226,6 +226,17 @@ def fill_attaching(stub):
     return [stub.GetCluster(api.GetClusterRequest(**here))]
 
 
+def fill_volumes(stub):
+    """A hold of the larger of two volumes, which alone is a block device."""
+    here, raw = {"cluster_name": "volumes"}, {"volumeMode": "Block"}
+    given = inventory([node("a"), STATIC, disk("files", "a"), disk("raw", "a", "20Gi", **raw)])
+    described = {"cluster": given.cluster, "details": given.details, "objects": given.objects}
+    stub.PutCluster(api.PutClusterRequest(**here, **described, kubernetes=given.kubernetes))
+    text = text_of([user(), claim(**raw)])
+    stub.Reserve(api.ReserveRequest(**here, reservation_id="raw", kubernetes=text))
+    return [stub.GetCluster(api.GetClusterRequest(**here))]
+
+
 def write(fill, folder, *args, data=None):
     folder.mkdir(parents=True)
     with (
@@ -294,6 +305,7 @@ async def write_restored(root, etcd, scratch):
 if __name__ == "__main__":
     fillers = {"": fill, "-kubernetes": fill_kubernetes, "-steps": fill_steps, "-rules": fill_rules}
     fillers |= {"-ties": fill_ties, "-pod-rules": fill_pod_rules, "-attaching": fill_attaching}
+    fillers |= {"-volumes": fill_volumes}
     for ending, filler in fillers.items():
         folder = Path(__file__).with_name("fixtures") / f"format-{FORMAT_VERSION}{ending}"
         if not folder.exists():

@@ -183,7 +183,8 @@ def _object_charge(creates: Mapping[str, int], units: Units = ()) -> _Charge:
 def _claim_charge(claim: NewClaim) -> _Charge:
     found = {"requests.storage": claim.size, "persistentvolumeclaims": 1}
     found |= {f"{claim.storage_class}{_CLASS}{key}": value for key, value in found.items()}
-    scopes = {"VolumeAttributesClass": claim.attributes} if claim.attributes else {}
+    attributes = claim.spec.volume_attributes_class_name
+    scopes = {"VolumeAttributesClass": attributes} if attributes else {}
     return _Charge(scopes, found | {"count/persistentvolumeclaims": 1}, claim.copies, claim.units)
 
 

@@ -21,7 +21,7 @@ from tests.support.scheduling.drawing import (
 )
 from tests.support.scheduling.objects import Objects, dig, name_of, terms_of
 from tests.support.scheduling.orders import Orders
-from tests.support.scheduling.storage import add_volume, any_storage, claim_volume
+from tests.support.scheduling.storage import add_volume, any_storage, bind, claim_volume, contest
 
 MOST_PODS = 6
 PRIORITIES = {"low": 0, "middle": 10, "high": 20}
@@ -49,6 +49,8 @@ class Case:
             running.append(item | {"spec": item["spec"] | {"nodeName": node}})
         made = self.orders.stored
         cluster = [charged(i, made) if i["kind"] == "ResourceQuota" else i for i in self.cluster]
+        cluster = deepcopy(cluster + stored.all("PersistentVolumeClaim"))
+        bind(cluster, self.orders.volumes_after(order))
         return Case(cluster + running, file, self.namespace)
 
     def __str__(self):
@@ -70,6 +72,11 @@ def edge_cases(seed, themes=None, without=()):
         spec[key] += 1
         case = replace(case, file=file)
     return [last, case] if last else [case]
+
+
+def volume_contest(seed):
+    """Two workloads, whose claims want the same few static volumes."""
+    return Case(*contest(Dice(seed)), "default")
 
 
 def filled_case(seed, nodes, replicas):

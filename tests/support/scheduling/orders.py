@@ -67,6 +67,13 @@ class Orders:
         ends = itertools.chain(guesses, self._ends(placement))
         return next((end for end in ends if len(end) == len(self.pods)), None)
 
+    def volumes_after(self, order):
+        """What each claim that waited for a pod has got, as `Volumes.mount` gives it."""
+        taken = {}
+        for done, (pod, node) in enumerate(order):
+            taken = self._volumes.mount(pod, node, self._running + order[:done], taken)
+        return taken
+
     def dead_end(self):
         """An order after which pods wait and no node passes for any of them, or None."""
         return next((end for end in self._ends(None) if len(end) < len(self.pods)), None)

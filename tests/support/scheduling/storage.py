@@ -1,10 +1,12 @@
 """Random storage classes, volumes and claims."""
 
 from tests.support.scheduling.drawing import HOST, ZONE, made, requirement
+from tests.support.scheduling.objects import name_of, namespace_of
 from tests.support.scheduling.volumes import SELECTED_NODE
 
 API = "storage.k8s.io/v1"
 LVM, DISK = "lvm.example.com", "disk.example.com"
+_BARE = {"name": "c", "image": "c"}
 _BOUND = {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
 
 
@@ -75,6 +77,53 @@ def any_storage(dice, nodes, namespace):
         "PersistentVolumeClaim", "chosen", namespace, metadata=chosen, spec=_claim_spec("any", 5)
     )
     yield made("PersistentVolumeClaim", "stuck", namespace, spec=_claim_spec("at-once", 5))
+
+
+def bind(cluster, taken):
+    """Records what claims have got, as Kubernetes would."""
+    for item in cluster:
+        key = namespace_of(item), name_of(item)
+        if item["kind"] == "PersistentVolume" and ("volume", key[1]) in taken.values():
+            item["status"] = {"phase": "Bound"}
+        elif item["kind"] == "PersistentVolumeClaim" and key in taken:
+            if taken[key][0] == "volume":
+                item["spec"]["volumeName"] = taken[key][1]
+            else:
+                item["metadata"]["annotations"] = {SELECTED_NODE: taken[key][1]}
+
+
+def contest(dice):
+    """A cluster and a file. Volumes and claims differ in every way that matches them."""
+
+    def fussy(spec):
+        spec |= dice.some(0.25, volumeMode="Block", accessModes=["ReadWriteMany"])
+        return spec | dice.some(0.25, selector={"matchLabels": {"speed": "fast"}})
+
+    def workload(name):
+        spec = {"containers": [_BARE]}
+        pods = {"metadata": {"labels": {"app": name}}, "spec": spec}
+        more = {"replicas": dice.one(1, 1, 2), "selector": {"matchLabels": {"app": name}}}
+        if dice.odds(0.5):
+            spec["volumes"] = [claim_volume(dice.one("waiting", "another"))]
+        else:
+            claim = fussy(_claim_spec("static", dice.one(10, 15)))
+            more["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": claim}]
+        spec |= dice.some(0.5, nodeSelector={HOST: dice.one("a", "b")})
+        return made("StatefulSet", name, api="apps/v1", spec=more | {"template": pods})
+
+    room = {"allocatable": {"cpu": "4", "memory": "4Gi", "pods": "9"}}
+    cluster = [made("Node", n, metadata={"labels": {HOST: n}}, spec={}, status=room) for n in "ab"]
+    cluster.append(_class("static", "kubernetes.io/no-provisioner"))
+    cluster.append(made("Pod", "dns", "kube-system", spec={"nodeName": "a", "containers": [_BARE]}))
+    for size in dice.sample(range(9, 24), dice.randint(3, 6)):
+        spec = _near(HOST, dice.one("a", "b")) | dice.some(0.25, volumeMode="Block")
+        spec |= dice.some(0.5, accessModes=["ReadWriteOnce", "ReadWriteMany"])
+        labels = dice.some(0.5, speed="fast")
+        cluster.append(_volume(f"free-{size}", "static", size, labels, "Available", **spec))
+    for name in "waiting", "another":
+        spec = fussy(_claim_spec("static", 10))
+        cluster.append(made("PersistentVolumeClaim", name, "default", spec=spec))
+    return cluster, [workload("alpha"), workload("beta")]
 
 
 def claim_volume(name):

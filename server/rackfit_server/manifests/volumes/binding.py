@@ -121,7 +121,7 @@ def _waits(claim: Claim, free_volumes: FreeVolumes, context: Context) -> bool:
     elif given.status.phase == "Lost" and claim.exists:
         claim.refuse("has lost its volume", context)
     elif given.spec.volume_name:
-        _bound(claim, context)
+        _bound(claim, free_volumes, context)
     elif name is None:
         context.unseen(StorageClass, "the default StorageClass", claim.units)
     elif name and not found and not context.is_listed(StorageClass):
@@ -137,7 +137,7 @@ def _waits(claim: Claim, free_volumes: FreeVolumes, context: Context) -> bool:
     return False
 
 
-def _bound(claim: Claim, context: Context) -> None:
+def _bound(claim: Claim, free_volumes: FreeVolumes, context: Context) -> None:
     spec, name = claim.given.spec, claim.given.spec.volume_name
     volume = context.existing(PersistentVolume).get(name) or context.get(PersistentVolume, name)
     if volume is None:
@@ -151,6 +151,8 @@ def _bound(claim: Claim, context: Context) -> None:
         claim.refuse(f"names the volume {name}, which belongs to another claim", context)
     elif volume.status.phase in ("Released", "Failed"):
         claim.refuse(f"names the volume {name}, which is {volume.status.phase}", context)
+    elif not owner and free_volumes.is_held(static):
+        claim.refuse(f"names the volume {name}, which a reservation holds", context)
     elif not owner and claim.storage_class is None:
         context.unseen(StorageClass, "the default StorageClass", claim.units)
     elif not owner and not (

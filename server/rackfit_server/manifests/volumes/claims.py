@@ -4,11 +4,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec.json import decode, encode
+from msgspec.structs import replace
+
 from rackfit_common.quantities import MAX_AMOUNT
 from rackfit_proto.rackfit.v1.fit_pb2 import REASON_CODE_VOLUME
 from rackfit_proto.rackfit.v1.reservation_pb2 import Hold
 from rackfit_server.kubernetes import annotations
 from rackfit_server.kubernetes.objects import PersistentVolumeClaim, StorageClass
+from rackfit_server.kubernetes.objects.storage import ClaimSpec
 from rackfit_server.kubernetes.selectors import EVERYWHERE, Terms
 from rackfit_server.kubernetes.storage import class_of, size_of
 from rackfit_server.manifests.context import Context, Units
@@ -16,17 +20,18 @@ from rackfit_server.manifests.drafts import Draft
 from rackfit_server.model.rules import Labelled
 
 # Held pods carry these traits, so their spelling and values are part of the store's format.
-_NEW, _OWN = "new claim ", "own claim "
+_NEW, _OWN, _SPEC_OF = "new claim ", "own claim ", "spec of "
+_ANY_SPEC = ClaimSpec()
 
 
 class NewClaim(NamedTuple):
-    """As a quota counts it."""
+    """As a quota counts it, and as it picks a volume."""
 
     namespace: str
     storage_class: str
     size: int
     copies: int = 1
-    attributes: str = ""
+    spec: ClaimSpec = _ANY_SPEC
     units: Units = ()
 
 
@@ -91,13 +96,12 @@ class Claim:
     def created(self) -> NewClaim:
         """Marks its pods too, so that a reservation of them counts it."""
         storage_class, spec = self.storage_class or "", self.given.spec
+        trait = f"{_OWN if self.each_pod else _NEW}{self.name}"
+        rest = replace(spec, storage_class_name=None, resources=_ANY_SPEC.resources)
         for draft in self.drafts:
-            trait = f"{_OWN if self.each_pod else _NEW}{self.name}"
             draft.labels[trait] = f"{self.size} {storage_class}"
-        attributes = spec.volume_attributes_class_name
-        return NewClaim(
-            self.namespace, storage_class, self.size, self.copies, attributes, self.units
-        )
+            draft.labels[_SPEC_OF + trait] = encode(rest).decode()
+        return NewClaim(self.namespace, storage_class, self.size, self.copies, spec, self.units)
 
 
 def class_for(claim: PersistentVolumeClaim, context: Context) -> str | None:
@@ -166,7 +170,8 @@ def held_claims(context: Context, asked: Iterable[str] = ()) -> Iterator[tuple[i
         for trait, value in pod.labels.items():
             if trait.startswith((_NEW, _OWN)):
                 size, storage_class = value.split(" ", 1)
-                claim = NewClaim(pod.namespace, storage_class, int(size))
+                spec = decode(pod.labels.get(_SPEC_OF + trait, "{}"), type=ClaimSpec)
+                claim = NewClaim(pod.namespace, storage_class, int(size), spec=spec)
                 key = f"{pod.namespace}/{trait.removeprefix(_NEW)}"
                 if trait.startswith(_OWN):
                     yield place, claim._replace(copies=pod.replicas)

@@ -23,6 +23,7 @@ from rackfit_server.model.labels import equals
 from rackfit_server.model.resources import DISK
 
 _ROOM = "a free volume or room for"
+_HELD = "access to the volume that a reservation holds for"
 
 
 class _Ways(NamedTuple):
@@ -54,9 +55,11 @@ def bind_with_pods(
     counted = []
     for claim in claims:
         ways = _Ways(claim, provisionable(claim, storage_class, context), [])
+        holder = None if claim.each_pod else free_volumes.holders.get(claim.key)
+        is_shared = claim.is_shared or holder is not None
         if node := claim.given.metadata.annotations.get(SELECTED_NODE):
             claim.confine(((equals(traits.NAME, node),),), "been chosen for")
-        elif ways.made != EVERYWHERE or claim.is_shared:
+        elif ways.made != EVERYWHERE or is_shared:
             ways = ways._replace(static=free_volumes.suiting(claim))
         drivers = {v.volume.spec.csi.driver for v in ways.static if v.volume.spec.csi}
         claim.driver = storage_class.provisioner if ways.made else min(drivers, default="")
@@ -79,8 +82,8 @@ def bind_with_pods(
         else:
             claim.confine(ways.terms, _ROOM)
             counted += [ways] if ways.static and ways.made != EVERYWHERE else []
-        if claim.is_shared:
-            _keep_together(ways, storage_class, context)
+        if is_shared:
+            _keep_together(ways, storage_class, holder, context)
     if sum(each.claim.copies for each in counted) > 1:
         _use_once_each(counted, storage_class.metadata.name, context)
 
@@ -90,8 +93,13 @@ def _at_one_time(units: Sequence[int], context: Context) -> bool:
     return all(phase.issuperset(units) or phase.isdisjoint(units) for phase in context.phases)
 
 
-def _keep_together(ways: _Ways, storage_class: StorageClass, context: Context) -> None:
-    """The first pod settles where the volume is, and the others must be able to reach it."""
+def _keep_together(
+    ways: _Ways, storage_class: StorageClass, holder: int | None, context: Context
+) -> None:
+    """The first pod settles where the volume is, and the others must be able to reach it.
+
+    A pod that is held on the node at `holder` is taken to be the first.
+    """
     claim = ways.claim
     keys = set()
     if ways.made and (not claim.spans_nodes or may_confine(claim, storage_class, context)):
@@ -105,13 +113,21 @@ def _keep_together(ways: _Ways, storage_class: StorageClass, context: Context) -
         return
     if traits.NAME in keys:
         keys = {traits.NAME}
+    message = f"its pods share the claim {claim.name}, whose volume may not reach all their nodes"
+    if holder is not None:
+        node = context.cluster.nodes[holder]
+        there = (tuple(equals(key, node.label(key) or "") for key in sorted(keys)),)
+        if certain:
+            claim.confine(there, _HELD)
+        else:
+            context.unknown_fact(message, claim.units, claim.rule(there, _HELD))
+        return
     subject = f"the one volume of claim {claim.name}"
     together = [
         Same(code.REASON_CODE_VOLUME, subject, key, f"claim {claim.key}") for key in sorted(keys)
     ]
     for draft in claim.drafts if certain else ():
         draft.constraints += together
-    message = f"its pods share the claim {claim.name}, whose volume may not reach all their nodes"
     if not _at_one_time(claim.units, context):
         context.unknown_fact(message, claim.units)
     elif not certain:
