@@ -28,14 +28,12 @@ def test_the_fewest_pods_move_and_the_commands_keep_the_room():
     assert (moved(plan.moves), plan.placements[0].node, plan.proven) == ({"one": "b"}, "a", True)
     verbs = [" ".join(line.partition("kubectl ")[2].split()[:3]) for line in plan.commands]
     assert verbs == [
-        "cordon a b",
-        "uncordon b",
+        "cordon a",
         "create --raw /api/v1/namespaces/default/pods/one/eviction",
         "wait --for=delete --namespace=default",
         "wait --for=create --namespace=default",
         "wait --for=condition=PodScheduled --namespace=default",
-        "cordon b",
-        "uncordon a b",
+        "uncordon a",
     ]
     now = make_room(items, job(1, 6))
     assert (verdict(now), now.proven, len(now.moves), len(now.commands)) == ("FITS", True, 0, 0)

@@ -21,17 +21,24 @@ _WAIT = "--timeout=10m"
 class Script:
     def __init__(self, baseline: Baseline) -> None:
         self._baseline = baseline
-        self.lines: list[str] = []
+        self._lines: list[str] = []
+        self._cordoned: set[int] = set()
+        self._wanted: set[int] = set()
+        """Cordons wait for the next other command, so one that is undone first is never printed."""
+
+    def lines(self) -> list[str]:
+        self._settle_cordons()
+        return self._lines
 
     def drain(self, places: Collection[int], flags: Iterable[str]) -> None:
         self._kubectl("drain", *self._names(places), "--ignore-daemonsets", *flags)
 
-    def cordon(self, places: Iterable[int], verb: str = "cordon") -> None:
+    def cordon(self, places: Iterable[int]) -> None:
         """A node that was cordoned to begin with is left as it is."""
         nodes = self._baseline.nodes
-        own = [at for at in places if nodes[at].label(traits.OUT_OF_SERVICE) != traits.CORDONED]
-        if own:
-            self._kubectl(verb, *self._names(own))
+        self._wanted.update(
+            at for at in places if nodes[at].label(traits.OUT_OF_SERVICE) != traits.CORDONED
+        )
 
     def carry_out(self, steps: Steps, dropped: Collection[Spot], needed: Collection[int]) -> None:
         """`needed` are further nodes to keep clear. What it cordons, it opens again."""
@@ -41,18 +48,17 @@ class Script:
             # A replacement for one that is dropped would wait for the first room that opens.
             self._evict([each for each in (*dropped, spot) if each.place == to])
             dropped = [each for each in dropped if each.place != to]
-            self.cordon([to], "uncordon")
+            self._wanted.discard(to)
             if spot.place != to:
                 self._evict([spot])
             self._await_replacement(spot)
             self.cordon([to])
         self._evict([*steps.together, *dropped])
         if steps.together:
-            self.cordon(set(steps.together.values()), "uncordon")
-            fenced -= set(steps.together.values())
+            self._wanted -= set(steps.together.values())
             for spot in steps.together:
                 self._await_replacement(spot)
-        self.cordon(fenced, "uncordon")
+        self._wanted -= fenced
 
     def _evict(self, spots: Collection[Spot]) -> None:
         """Through the eviction API, which honours budgets as `kubectl delete` does not."""
@@ -63,7 +69,7 @@ class Script:
             namespace, name = quote(pod.namespace, safe=""), quote(pod.name, safe="")
             path = f"/api/v1/namespaces/{namespace}/pods/{name}/eviction"
             create = shlex.join(["kubectl", "create", "--raw", path, "-f", "-"])
-            self.lines.append(f"{shlex.join(['printf', '%s', body])} | {create}")
+            self.lines().append(f"{shlex.join(['printf', '%s', body])} | {create}")
         for spot, pod in zip(spots, pods, strict=True):
             # By its node too, since a StatefulSet's next pod has the same name.
             fields = (
@@ -90,4 +96,11 @@ class Script:
         return [f"node/{name}" for name in names] if names[0] < "0" else names
 
     def _kubectl(self, *words: str) -> None:
-        self.lines.append(shlex.join(["kubectl", *words]))
+        self.lines().append(shlex.join(["kubectl", *words]))
+
+    def _settle_cordons(self) -> None:
+        old, new = self._cordoned, self._wanted
+        for verb, places in ("cordon", new - old), ("uncordon", old - new):
+            if places:
+                self._lines.append(shlex.join(["kubectl", verb, *self._names(places)]))
+        self._cordoned = set(new)

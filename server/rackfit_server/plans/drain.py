@@ -60,7 +60,7 @@ class Drains:
                 "--delete-emptydir-data": any(map(baseline.has_local_data, evicted)),
             }
             script.drain(places, [flag for flag, needed in flags.items() if needed])
-            response.commands.extend(script.lines)
+            response.commands.extend(script.lines())
             lost = (spot for spot in evicted if not baseline.pod(spot).owner)
             response.evictions.extend(baseline.move(spot, None) for spot in lost)
         response.moves.extend(baseline.move(*move) for move in moves.items())

@@ -124,7 +124,7 @@ def _tell_plan(
         script = Script(baseline)
         used = (baseline.supply.index[each.node] for each in fit.placements)
         script.carry_out(steps, sorted(plan.dropped), {*sources, *used})
-        response.commands.extend(script.lines)
+        response.commands.extend(script.lines())
 
 
 def _tell_none(fit: GroupFit, search: Search, sure: bool, in_time: bool, below: int | None) -> None:
