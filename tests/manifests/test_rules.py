@@ -311,3 +311,10 @@ def test_a_fit_says_that_kueue_may_still_hold_the_workload_back():
     assert not fit(queued, [node("a")]).notes
     queued["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "team-a"}
     assert fit(queued, [node("a")]).notes == ["the quota of Kueue's queue team-a was not checked"]
+
+
+def test_a_fit_says_when_it_counts_on_a_node_that_is_not_ready():
+    nodes = [node("dead", ready="False"), node("b")]
+    assert not fit(deployment(nodeSelector={HOST: "b"}), nodes).notes
+    (note,) = fit(deployment(2, {"cpu": 8}), nodes).notes
+    assert "not ready: dead." in note

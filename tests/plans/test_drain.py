@@ -266,3 +266,21 @@ def test_room_is_not_made_by_a_pod_that_may_come_back():
     items = [gpu_node("a"), gpu_node("b", 4), printed("p", "a")]
     assert verdict(make_room(items, job(1, 8))) == "UNDECIDED"
     assert moved(make_room([*items, replica_set()], job(1, 8)).moves) == {"p": "b"}
+
+
+@pytest.mark.parametrize("cordon", [False, True])
+def test_a_dead_node_is_no_place_for_a_pod_that_tolerates_it(cordon):
+    taints = [{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}]
+    dead = gpu_node("dead", ready="False", spec={"taints": taints, "unschedulable": cordon})
+    tolerant = owned("tolerant", "a", 4, spec={"tolerations": [{"operator": "Exists"}]})
+    assert verdict(drain([NODES[0], dead, tolerant], "a")) == "NO_FIT"
+    assert moved(drain([NODES[0], dead, NODES[1], tolerant], "a").moves) == {"tolerant": "b"}
+
+
+@pytest.mark.parametrize(("key", "named"), [("", True), ("dedicated", False)])
+def test_a_plan_names_the_pods_that_a_cordon_does_not_steer(key, named):
+    pod = owned("p", "a", 2, spec={"tolerations": [{"key": key, "operator": "Exists"}]})
+    cluster = [*NODES[:2], pod, owned("stuck", "b", 2, kind=None)]
+    for plan in drain(cluster, "a"), make_room(cluster, job(1, 8)):
+        assert moved(plan.moves) == {"p": "b"}
+        assert any(note.startswith("default/p: a cordon") for note in plan.notes) == named

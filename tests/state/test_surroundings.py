@@ -518,3 +518,30 @@ async def test_groups_that_must_each_have_a_rack_break_when_they_share_one(serve
         "HELD",
         *["BROKEN"] * 2,
     ]
+
+
+def dead(name, **spec):
+    taints = [{"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}]
+    return node(name, ready="Unknown", spec={"taints": taints, **spec})
+
+
+@pytest.mark.parametrize("cordon", [False, True])
+async def test_pods_that_tolerate_a_dead_node_get_no_room_there(server, cordon):
+    tolerant = deployment(1, {"cpu": 8}, tolerations=[{"operator": "Exists"}])
+    await put(server, dead("a", unschedulable=cordon), node("b"), zones={})
+    first, second = [await server.hold(key, kubernetes=text_of(tolerant)) for key in "rs"]
+    assert ([each.node for each in first.placements], server.state()) == (["b"], "HELD")
+    assert verdict(second) == "NO_FIT"
+    assert "out of service" in second.reasons[0].message
+    assert await put(server, node("a"), dead("b", unschedulable=cordon), zones={}) == "BROKEN"
+    assert server.reservations.current["r"].broken_cause == "node b is not ready"
+    await server.hold("r", kubernetes=text_of(tolerant))
+    assert (server.state(), server.reservations.holds_on("b")) == ("HELD", [])
+
+
+@pytest.mark.parametrize("pinned", [{"kind": "DaemonSet"}, {"nodeName": "a"}])
+async def test_a_dead_node_does_not_refuse_pods_that_have_no_choice(server, pinned):
+    await put(server, dead("a"), node("b"), zones={})
+    asked = deployment(None, tolerations=[{"operator": "Exists"}], **pinned)
+    assert verdict(await server.hold("r", kubernetes=text_of(asked))) == "FITS"
+    assert broken_on(server) == "a"

@@ -30,6 +30,7 @@ _CAUSES = {
     pb.OUT_OF_SERVICE_CAUSE_CORDONED: traits.CORDONED,
     pb.OUT_OF_SERVICE_CAUSE_NOT_READY: traits.NOT_READY,
 }
+_DOWN_TAINTS = "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"
 _NO_DETAIL = pb.NodeDetail()
 _NO_LIMIT = Usage(UNLIMITED, 0, UNLIMITED, False)
 # Caches of names must not keep what comes with a node far larger than any real one.
@@ -150,7 +151,9 @@ def _detailed(node: Node, detail: pb.NodeDetail) -> Node:
         own |= island_traits(*network, rails, own)
         node = node._replace(rails=rails)
     if detail.HasField("out_of_service"):
-        own[traits.OUT_OF_SERVICE] = _CAUSES.get(detail.out_of_service.cause, traits.STALE)
+        own[traits.OUT_OF_SERVICE] = cause = _CAUSES.get(detail.out_of_service.cause, traits.STALE)
+        if cause == traits.NOT_READY or any(taint.key in _DOWN_TAINTS for taint in detail.taints):
+            own[traits.DOWN] = ""
     for card in node.gpus.cards if detail.devices else ():
         if card.sharing:
             own[traits.SHARES_CARDS] = ""

@@ -17,6 +17,7 @@ from rackfit_server.fit.explain.report import report, report_out_of_time
 from rackfit_server.fit.packing.leaning import is_quick, leaning
 from rackfit_server.fit.packing.mix import Mix
 from rackfit_server.fit.supply.supply import Supply
+from rackfit_server.model import traits
 from rackfit_server.model.nodes import Allocation, Node
 from rackfit_server.model.workloads import PodSet, Workload
 from rackfit_server.state.cluster import ClusterState
@@ -110,7 +111,10 @@ def _reported(decision: Decision) -> Answer:
 
 
 def _packed(supply: Supply, mix: Mix, workload: Workload, deadline: float | None) -> Decision:
-    """A hold has no times, so it covers every phase."""
+    """A hold has no times, so it covers every phase. It would be broken on a node that is down."""
+    if supply.has_label(traits.DOWN):
+        units = {each.unit for each in workload.pod_sets}
+        workload = workload.on_ready_nodes(units.difference(workload.pinned))
     with leaning(supply, mix, workload.pod_sets):
         return tightened(decide(supply, workload._replace(phases=()), deadline, tidy=True))
 

@@ -46,6 +46,8 @@ class Displacing(Wrapper, frozen=True):
         both = both._replace(
             names={**both.names, **dict(zip(units, names, strict=True))}, displaced=tuple(units)
         )
+        if cluster.has_label(traits.DOWN):
+            both = both.on_ready_nodes(frozenset(units))
         if units and not self.names:
             both = _discreet(both)._replace(notes=group.workload(cluster, replicas).notes)
         return both._replace(notes=[*both.notes, *self.notes])

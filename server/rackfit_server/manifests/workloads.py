@@ -83,6 +83,7 @@ def workload_of(
         notes=list(context.notes),
         phases=context.phases,
         one_at_a_time=not all(is_steered(each.bonds) for each in admitted.values()),
+        pinned=[unit for unit, each in admitted.items() if unit in eligible or each.spec.node_name],
     )
 
 

@@ -64,3 +64,11 @@ Rule = Labelled | Tolerating
 IN_SERVICE = Labelled(
     REASON_CODE_OUT_OF_SERVICE, "", ((Requirement(traits.OUT_OF_SERVICE, ABSENT),),)
 )
+
+
+def unless_down(rule: Rule) -> Rule:
+    """A rule about service that also bars nodes that are not ready. Any other is left as it is."""
+    if not isinstance(rule, Labelled) or rule.code != REASON_CODE_OUT_OF_SERVICE:
+        return rule
+    up = Requirement(traits.DOWN, ABSENT)
+    return rule._replace(terms=tuple((*term, up) for term in rule.terms))

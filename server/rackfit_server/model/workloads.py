@@ -12,7 +12,7 @@ from rackfit_server.model.labels import NO_LABELS, Labels, PodTerm, Term
 from rackfit_server.model.parts import Wants
 from rackfit_server.model.records import Record
 from rackfit_server.model.resources import GPU_RESOURCE, NOTHING, Amounts
-from rackfit_server.model.rules import Labelled, Rule
+from rackfit_server.model.rules import Labelled, Rule, unless_down
 from rackfit_server.model.terms import Requirements
 
 _NO_NAMES: Mapping[int, Sequence[str]] = MappingProxyType({})
@@ -112,6 +112,8 @@ class Workload(Record, frozen=True):
     """Whether a scheduler will place its pods so, which the answer warns of where it matters."""
     displaced: Sequence[int] = ()
     """The units that stand for evicted pods. They must fit too, but nobody asked for them."""
+    pinned: Sequence[int] = ()
+    """The units whose pods have no choice of node, as a DaemonSet's have none."""
 
     def in_pools(self) -> dict[str, int]:
         """What it takes of each pool in all."""
@@ -128,6 +130,14 @@ class Workload(Record, frozen=True):
             obstacles=[each for each in self.obstacles if kept.issuperset(each.units)],
             phases=[phase & kept for phase in self.phases if phase & kept],
         )
+
+    def on_ready_nodes(self, units: Collection[int]) -> "Workload":
+        """With those units off nodes that are not ready, where a scheduler may yet bind them."""
+        pod_sets = [
+            each._replace(rules=tuple(map(unless_down, each.rules))) if each.unit in units else each
+            for each in self.pod_sets
+        ]
+        return self._replace(pod_sets=pod_sets)
 
     def loosened(self) -> "Workload":
         """Without the constraints that other pods could help it to meet."""

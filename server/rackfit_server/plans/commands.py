@@ -10,12 +10,26 @@ import shlex
 from collections.abc import Collection, Iterable
 from urllib.parse import quote
 
+from rackfit_server.manifests.node_rules import toleration_of
 from rackfit_server.model import traits
+from rackfit_server.model.nodes import CORDON
+from rackfit_server.model.rules import Tolerating
 from rackfit_server.plans.baseline import Baseline, Spot, owner_kind
 from rackfit_server.plans.replacements import own_labels
 from rackfit_server.plans.steps import Steps
+from rackfit_server.words import listed
 
 _WAIT = "--timeout=10m"
+_PASSES_CORDONS = "a cordon is tolerated, so the scheduler may choose any node, even the same one"
+
+
+def notes_on_steering(baseline: Baseline, moved: Iterable[Spot]) -> list[str]:
+    def passes_cordons(spot: Spot) -> bool:
+        given = baseline.rules(spot).spec.tolerations
+        return Tolerating(tuple(map(toleration_of, given))).covers(CORDON)
+
+    names = sorted(baseline.key(spot) for spot in moved if passes_cordons(spot))
+    return [f"{listed(names)}: {_PASSES_CORDONS}"] if names else []
 
 
 class Script:

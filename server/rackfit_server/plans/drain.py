@@ -17,7 +17,7 @@ from rackfit_server.model import traits
 from rackfit_server.model.groups import Group, rewrapped
 from rackfit_server.plans.baseline import COMES_BACK, Baseline, Moves, Spot, owner_kind
 from rackfit_server.plans.budgets import Budgets
-from rackfit_server.plans.commands import Script
+from rackfit_server.plans.commands import Script, notes_on_steering
 from rackfit_server.plans.steps import Steps, arrivals, moves_in, steps_of
 from rackfit_server.words import listed
 from rackfit_server.work.deadlines import in_shares
@@ -42,7 +42,7 @@ class Drains:
     def plan(self, places: Collection[int], deadline: float) -> PlanDrainResponse:
         baseline, fit, evicted = self._baseline, GroupFit(), evicted_from(self._baseline, places)
         moves, decision = self._judge(fit, places, evicted, deadline)
-        notes = [*fit.notes, *self._notes(evicted)]
+        notes = [*fit.notes, *self._notes(evicted), *notes_on_steering(baseline, moves)]
         response = PlanDrainResponse(verdict=fit.verdict, reasons=fit.reasons, notes=notes)
         response.nodes.extend(sorted(baseline.nodes[place].name for place in places))
         if fit.verdict == code.VERDICT_FITS:

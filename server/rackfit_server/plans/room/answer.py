@@ -15,7 +15,7 @@ from rackfit_server.manifests.context import Context
 from rackfit_server.model.groups import Group
 from rackfit_server.model.workloads import Workload
 from rackfit_server.plans.baseline import Baseline
-from rackfit_server.plans.commands import Script
+from rackfit_server.plans.commands import Script, notes_on_steering
 from rackfit_server.plans.obstruction import in_the_way
 from rackfit_server.plans.room.choice import Choice
 from rackfit_server.plans.room.freeable import Freeable
@@ -113,7 +113,7 @@ def _tell_plan(
     steps = steps_of(baseline, plan.fit, plan.moves, plan.dropped, (), deadline)
     response.moves.extend(baseline.move(*m) for m in steps.moves.items())
     response.evictions.extend(baseline.move(spot, None) for spot in sorted(plan.dropped))
-    fit.notes.extend(budgets.notes(lifted))
+    fit.notes.extend([*budgets.notes(lifted), *notes_on_steering(baseline, plan.moves)])
     if steps.together:
         fit.notes.append(_TANGLED)
     if losing := [baseline.key(spot) for spot in sorted(lifted) if baseline.has_local_data(spot)]:

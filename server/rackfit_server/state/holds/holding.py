@@ -132,7 +132,8 @@ class Holding:
 
     def barred(self, index: int, node: Node, terms: Terms) -> Breakage | None:
         """What keeps a hold's replicas off the node. The first release stored no rules."""
-        closed = node.labels.get(traits.OUT_OF_SERVICE)
+        labels = node.labels
+        closed = traits.NOT_READY if traits.DOWN in labels else labels.get(traits.OUT_OF_SERVICE)
         if closed and not (closed == traits.CORDONED and self._passes_cordon(index, terms)):
             return pb.BROKEN_CAUSE_OUT_OF_SERVICE, f"node {node.name} is {closed}"
         for rule in self.replica_of[index].labelled:
