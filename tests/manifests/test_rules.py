@@ -313,8 +313,10 @@ def test_a_fit_says_that_kueue_may_still_hold_the_workload_back():
     assert fit(queued, [node("a")]).notes == ["the quota of Kueue's queue team-a was not checked"]
 
 
-def test_a_fit_says_when_it_counts_on_a_node_that_is_not_ready():
+def test_a_fit_uses_a_node_that_is_not_ready_last_and_says_so():
     nodes = [node("dead", ready="False"), node("b")]
-    assert not fit(deployment(nodeSelector={HOST: "b"}), nodes).notes
-    (note,) = fit(deployment(2, {"cpu": 8}), nodes).notes
-    assert "not ready: dead." in note
+    for replicas, used in (1, ["b"]), (2, ["b", "dead"]):
+        request = FitRequest(kubernetes=text_of(deployment(replicas, {"cpu": 8})))
+        (answer,) = ask_locally({"default": inventory(nodes)}, request).groups
+        assert sorted(each.node for each in answer.placements) == used
+        assert [note.rpartition(": ")[2] for note in answer.notes] == used[1:]

@@ -113,8 +113,7 @@ def _reported(decision: Decision) -> Answer:
 def _packed(supply: Supply, mix: Mix, workload: Workload, deadline: float | None) -> Decision:
     """A hold has no times, so it covers every phase. It would be broken on a node that is down."""
     if supply.has_label(traits.DOWN):
-        units = {each.unit for each in workload.pod_sets}
-        workload = workload.on_ready_nodes(units.difference(workload.pinned))
+        workload = workload.on_ready_nodes()
     with leaning(supply, mix, workload.pod_sets):
         return tightened(decide(supply, workload._replace(phases=()), deadline, tidy=True))
 

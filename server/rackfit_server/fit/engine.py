@@ -18,6 +18,7 @@ from rackfit_server.fit.problem import Problem, hardest_first, problem_of, rows_
 from rackfit_server.fit.stages import attempt, part_of
 from rackfit_server.fit.supply.supply import Supply
 from rackfit_server.fit.verify import Binding, Surroundings, is_valid
+from rackfit_server.model import traits
 from rackfit_server.model.parts import NO_GRANTS, Grant, Granted
 from rackfit_server.model.records import Record
 from rackfit_server.model.workloads import Doubt, PodSet, Workload
@@ -51,6 +52,13 @@ class Decision(Record, frozen=True):
     def rows(self) -> Iterator[tuple[int, int, int, int]]:
         fields = iter(self.placed)
         return zip(fields, fields, fields, fields, strict=True)
+
+    def nodes_down(self) -> list[str]:
+        """Those of its placement that are not ready. Only Kubernetes lets a pod onto one."""
+        if self.supply.terms.kubernetes is None or not self.supply.has_label(traits.DOWN):
+            return []
+        used = (self.supply.nodes[place] for _, place, _, _ in self.rows())
+        return sorted({node.name for node in used if traits.DOWN in node.labels})
 
     def bindings(self) -> list[Binding]:
         table, sets = self.supply.table, self.pod_sets

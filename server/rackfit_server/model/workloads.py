@@ -131,8 +131,10 @@ class Workload(Record, frozen=True):
             phases=[phase & kept for phase in self.phases if phase & kept],
         )
 
-    def on_ready_nodes(self, units: Collection[int]) -> "Workload":
-        """With those units off nodes that are not ready, where a scheduler may yet bind them."""
+    def on_ready_nodes(self, units: Collection[int] | None = None) -> "Workload":
+        """Off nodes that are down, where a scheduler may yet bind. By default, all that can be."""
+        if units is None:
+            units = {each.unit for each in self.pod_sets}.difference(self.pinned)
         pod_sets = [
             each._replace(rules=tuple(map(unless_down, each.rules))) if each.unit in units else each
             for each in self.pod_sets

@@ -1,4 +1,4 @@
-"""Moving a placement into preferred domains, and few of them. The verdict is never touched."""
+"""Moving a placement onto ready nodes, in few and preferred domains. The verdict is untouched."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from rackfit_server.fit.domains.levels import (
     weights_of,
 )
 from rackfit_server.fit.domains.packer import DomainPacker
-from rackfit_server.fit.engine import Decision, recheck
+from rackfit_server.fit.engine import Decision, decide, recheck
 from rackfit_server.fit.kernel import layout as at
 from rackfit_server.fit.kernel.layout import Ints
 from rackfit_server.fit.ordering import Ordering
@@ -29,6 +29,14 @@ _STEPS = 16_000_000
 
 def tightened(decision: Decision) -> Decision:
     """A fit with its placement as tight as was found. Any other decision is given back."""
+    tight = _in_few_domains(decision)
+    if not tight.nodes_down():
+        return tight
+    ready = decide(decision.supply, decision.workload.on_ready_nodes())
+    return _in_few_domains(ready) if ready.placed else tight._replace(problem=None)
+
+
+def _in_few_domains(decision: Decision) -> Decision:
     supply, sets = decision.supply, decision.pod_sets
     if not decision.placed or not may_have_levels(supply, sets):
         return decision

@@ -8,8 +8,7 @@ from rackfit_server.fit.explain.domains import add_spans
 from rackfit_server.fit.explain.luck import MAY_BE_MISSED, may_be_missed
 from rackfit_server.fit.explain.placements import add_placements
 from rackfit_server.fit.explain.reasons import add_reason, add_reasons
-from rackfit_server.model import traits
-from rackfit_server.words import listed, plural
+from rackfit_server.words import listed
 
 _USAGE_UNKNOWN = (
     "it would fit on idle nodes, but the inventory does not say what is in use. Dump all the pods, "
@@ -36,23 +35,14 @@ def report(fit: GroupFit, decision: Decision) -> None:
         add_spans(fit, decision)
         if workload.one_at_a_time and may_be_missed(decision):
             fit.notes.append(MAY_BE_MISSED)
-        if supply.terms.kubernetes is not None and supply.has_label(traits.DOWN):
-            _note_nodes_that_are_down(fit, decision)
+        if down := decision.nodes_down():
+            fit.notes.append(f"not ready, so its pods there would not start: {listed(down)}")
     fit.verdict = verdict
     if workload.notes:
         fit.notes.extend(workload.notes)
     if workload.requirements:
         for key, value in supply.terms.unchecked(workload.requirements):
             fit.unchecked_requirements.add(key=key, value=value)
-
-
-def _note_nodes_that_are_down(fit: GroupFit, decision: Decision) -> None:
-    used = (decision.supply.nodes[place] for _, place, _, _ in decision.rows())
-    if down := sorted({node.name for node in used if traits.DOWN in node.labels}):
-        fit.notes.append(
-            f"it is placed on {plural(len(down), 'node')} that Kubernetes finds not ready: "
-            f"{listed(down)}. The scheduler may bind pods there, but they would not start"
-        )
 
 
 def report_out_of_time(fit: GroupFit, name: str) -> None:
