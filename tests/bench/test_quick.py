@@ -3,7 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support.seeds import only_in_ci
 
+
+@only_in_ci
 def test_the_runner_prints_and_saves_the_same_rows(tmp_path):
     saved = tmp_path / "rows.jsonl"
     command = [sys.executable, "-m", "bench", "packing", "--quick", "--save", saved]

@@ -17,6 +17,7 @@ from tests.support.certificates import issue
 from tests.support.etcd import running_etcd
 from tests.support.kubernetes import node, pod, running_kubernetes, storage_class
 from tests.support.outside import ROOT
+from tests.support.seeds import only_in_ci
 from tests.support.server import RACKFIT, running_server
 
 DEPLOY = ROOT / "deploy"
@@ -132,6 +133,7 @@ def use_as_a_scheduler(pod, server, authority, folder):
         assert client.reserve("job", cpu=5, gpu=8, gpu_model="h100").HasField("reservation")
 
 
+@only_in_ci
 def test_one_server_and_its_agents(kube, authority, tmp_path):
     assert permissions(kube, "rackfit", "rackfit") == READS
     apply(kube, "agent")
@@ -160,6 +162,7 @@ def test_one_server_and_its_agents(kube, authority, tmp_path):
     assert "akash.network" not in kube.get("Node", "gpu-1")["metadata"]["labels"]
 
 
+@only_in_ci
 def test_replicas_on_etcd(kube, authority, tmp_path):
     # Kubernetes cannot take a volume claim away from a StatefulSet that exists.
     kube.kubectl("delete", "--namespace=rackfit", "statefulset/rackfit")
@@ -173,6 +176,7 @@ def test_replicas_on_etcd(kube, authority, tmp_path):
         assert etcd.keys("/deployed/")
 
 
+@only_in_ci
 def test_in_place_of_akashs_operator(kube, tmp_path):
     namespace = "akash-services"
     kube.kubectl("create", "namespace", namespace)

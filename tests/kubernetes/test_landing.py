@@ -15,7 +15,10 @@ from tests.manifests.test_volumes import bound, mounts, stateful
 from tests.serve.common import eventually
 from tests.support.etcd import running_etcd
 from tests.support.kubernetes import node, pod
+from tests.support.seeds import only_in_ci
 from tests.support.server import RACKFIT, running_server
+
+pytestmark = only_in_ci
 
 JOB = """\
 apiVersion: batch/v1

@@ -30,7 +30,9 @@ from tests.support.scheduling.asking import (
 )
 from tests.support.scheduling.cases import Case, edge_cases
 from tests.support.scheduling.stage import Stage
-from tests.support.seeds import seeds
+from tests.support.seeds import only_in_ci, seeds
+
+pytestmark = only_in_ci
 
 NODES = 40
 OVERHEAD = {"cpu": "130m", "memory": "70Mi"}

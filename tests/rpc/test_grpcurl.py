@@ -10,6 +10,7 @@ from tests.rpc.outsider import METHODS
 from tests.rpc.programs import messages, printing
 from tests.support import build
 from tests.support.outside import corpus, program
+from tests.support.seeds import only_in_ci
 
 
 def command(address, rpc, request):
@@ -89,6 +90,7 @@ def test_an_error_says_what_to_do_next(client, rpc, sent, advice):
     assert advice in run(*command(client.address, rpc, sent)).stderr
 
 
+@only_in_ci
 def test_fifty_thousand_nodes_need_no_larger_limit(client):
     names = [f"node-{number}-{'x' * 80}" for number in range(50_000)]
     cluster = build.cluster(build.node("gpu", gpu=8))

@@ -9,6 +9,7 @@ import pytest
 import rackfit
 from tests.sdk.rigs import Proxy, eventually, hang, scripted_server
 from tests.support.build import cluster, group, node, pool, unit
+from tests.support.seeds import only_in_ci
 from tests.support.server import running_server
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -162,6 +163,7 @@ def test_across_a_restart_a_pushed_cluster_resumes_and_a_file_resets(connect, tm
     assert of_file[1].reset
 
 
+@only_in_ci
 def test_fifty_thousand_nodes(server):
     large = cluster(*[node("", gpu=1)] * 50_000)
     for number, each in enumerate(large.nodes):

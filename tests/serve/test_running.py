@@ -15,6 +15,7 @@ import rackfit
 from rackfit_common import limits
 from tests.serve.common import eventually, health, inventory_file, refused_start
 from tests.support.outside import ROOT, program
+from tests.support.seeds import only_in_ci
 from tests.support.server import running_server
 
 CONFIG = """
@@ -187,6 +188,7 @@ def test_a_bad_file_stops_the_start(tmp_path):
     assert not (tmp_path / "refused").exists()
 
 
+@only_in_ci
 def test_a_stream_stays_open_through_idle_pings(idle_stream):
     stream, opened = idle_stream
     # With gRPC's defaults, the server hangs up at the fourth.

@@ -13,6 +13,7 @@ import rackfit
 from rackfit_proto.akash.inventory.v1.inventory_pb2 import Cluster
 from rackfit_proto.rackfit.v1.cluster_pb2 import OUT_OF_SERVICE_CAUSE_STALE
 from tests.sources.samples import CLUSTER, node
+from tests.support.seeds import only_in_ci
 from tests.support.server import RACKFIT, running_server
 
 
@@ -99,6 +100,7 @@ def test_one_rackfit_follows_another_and_holds_the_same_bytes():
             assert "UNAVAILABLE" in lost.info.source.last_error
 
 
+@only_in_ci
 def test_agents_make_a_cluster_and_go_stale(server):
     def quiet(seen):
         details = seen.details.values()
@@ -116,6 +118,7 @@ def test_agents_make_a_cluster_and_go_stale(server):
         assert (sorted(lost.nodes), quiet(lost)) == (["a", "b"], ["b"])
 
 
+@only_in_ci
 def test_an_agent_reports_to_every_server_and_outlasts_one(server):
     with running_server(ready=False) as other:
         address = other.address
@@ -133,6 +136,7 @@ def test_an_agent_cannot_report_into_a_files_cluster(server):
     assert subprocess.run([*command, "once"], capture_output=True, check=False).returncode == 0
 
 
+@only_in_ci
 def test_clusters_come_and_go_with_a_folders_files(tmp_path):
     def save(name, text=None):
         (tmp_path / name).write_text(text or json.dumps(CLUSTER))

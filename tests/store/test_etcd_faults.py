@@ -12,7 +12,10 @@ from rackfit_server.store.settings import EtcdSettings
 from tests.support.certificates import issue
 from tests.support.etcd import running_etcd
 from tests.support.outside import program
+from tests.support.seeds import only_in_ci
 from tests.support.stores import eventually, noise
+
+pytestmark = only_in_ci
 
 
 async def write_when_able(owner, values):

@@ -6,6 +6,9 @@ from tests.support.etcd import running_etcd
 from tests.support.history.checks import CHECKS
 from tests.support.history.recording import record
 from tests.support.replicas import one_url_a_member, running_replicas
+from tests.support.seeds import only_in_ci
+
+pytestmark = only_in_ci
 
 
 @pytest.fixture(scope="module", params=["one server", "three replicas"])

@@ -12,6 +12,7 @@ from rackfit_proto.rackfit.v1.service_pb2 import WatchRequest
 from tests.support import build
 from tests.support.etcd import running_etcd
 from tests.support.replicas import running_replicas
+from tests.support.seeds import only_in_ci
 from tests.support.stores import noise
 
 SERVING = health_pb2.HealthCheckResponse.SERVING
@@ -99,6 +100,7 @@ def large_cluster(generation):
     return build.cluster(*nodes)
 
 
+@only_in_ci
 def test_a_5000_node_put_is_atomic_to_a_reader_on_another_replica(etcd, clients):
     writer, reader, _ = clients
     generations = [large_cluster(n) for n in (1, 2, 3)]
@@ -121,6 +123,7 @@ def test_a_5000_node_put_is_atomic_to_a_reader_on_another_replica(etcd, clients)
     assert free <= {5_000_000, 10_000_000, 15_000_000}
 
 
+@only_in_ci
 def test_a_replica_that_is_cut_off_refuses_writes_and_then_catches_up(etcd, replicas, clients):
     cluster = build.cluster(build.node("n", gpu=8))
     clients[0].put_cluster(cluster)
@@ -147,6 +150,7 @@ def test_a_replica_that_is_cut_off_refuses_writes_and_then_catches_up(etcd, repl
     assert cut_off.reserve("ours", gpu=8).fit.verdict == rackfit.VERDICT_NO_FIT
 
 
+@only_in_ci
 def test_a_watch_is_never_taken_back_by_a_replica_that_is_behind(etcd, replicas, clients):
     number = a_follower(etcd)
     behind, other = replicas[number], clients[number - 1]
@@ -159,6 +163,7 @@ def test_a_watch_is_never_taken_back_by_a_replica_that_is_behind(etcd, replicas,
     assert refusal.value.code() == grpc.StatusCode.UNAVAILABLE
 
 
+@only_in_ci
 def test_a_watch_ends_when_its_replica_is_cut_off(etcd, replicas, clients):
     number = a_follower(etcd)
     name = clients[number].put_cluster(build.cluster()).cluster_name
