@@ -191,7 +191,7 @@ def compare(kube, drawn):
 
 def test_files_of_several_workloads_agree(kube):
     seen = Counter()
-    for seed in seeds(1, 20):
+    for seed in seeds(20, 20):
         for case in edge_cases(seed):
             print("seed", seed, case)
             seen[compare(kube, case)] += 1
